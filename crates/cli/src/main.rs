@@ -1,0 +1,68 @@
+//! The `milbench` program.
+
+mod args;
+mod builtin;
+mod files;
+mod inputs;
+mod plan;
+mod pool;
+mod progress;
+mod provenance;
+mod run;
+mod sweep;
+mod worker;
+
+use std::{any::Any, panic, process::ExitCode};
+
+use clap::Parser;
+use milbench_core::problem::Problems;
+
+use crate::args::{Args, Command};
+
+/// The input is wrong, and nothing was trained. clap uses the same status.
+const BAD_INPUT: u8 = 2;
+
+/// `eprintln!` that carries on if nobody is listening, so that a closed terminal does not lose a sweep.
+#[macro_export]
+macro_rules! say {
+    ($($message:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($message)*);
+    }};
+}
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    // tch reports libtorch's errors by panicking. They are caught and worded, unless a backtrace is asked for.
+    if std::env::var_os("MILBENCH_BACKTRACE").is_none() {
+        panic::set_hook(Box::new(|_| {}));
+    }
+    let result = panic::catch_unwind(|| match args.command {
+        Command::Run(args) => run::run(&args),
+        Command::Worker => worker::serve().map(|()| ExitCode::SUCCESS),
+    });
+    match result {
+        Ok(Ok(status)) => return status,
+        Ok(Err(error)) => match error.downcast::<Problems>() {
+            Ok(problems) => {
+                say!("{}", problems.to_string().trim_end());
+                return BAD_INPUT.into();
+            }
+            Err(error) => say!("error: {error:#}"),
+        },
+        Err(panic) => say!("error: a fault in milbench: {}\n  hint: please report it", panic_message(&*panic)),
+    }
+    ExitCode::FAILURE
+}
+
+/// A panic's message, less tch's wrapping and libtorch's stack trace.
+fn panic_message(panic: &(dyn Any + Send)) -> String {
+    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let message = message.unwrap_or("unknown cause");
+    match message.split_once("Torch(\"") {
+        Some((_, quoted)) => {
+            format!("libtorch: {}", quoted.split("\\n").next().unwrap_or_default().trim_end_matches("\")"))
+        }
+        None => message.to_owned(),
+    }
+}

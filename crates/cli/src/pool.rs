@@ -1,0 +1,137 @@
+//! Spreads jobs over worker processes.
+
+use std::{
+    io::{self, BufRead, BufReader},
+    os::unix::process::ExitStatusExt,
+    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use milbench_nn::device::Device;
+
+use crate::{
+    say,
+    worker::{Answer, Event, Job, Setup, send},
+};
+
+const SIGKILL: i32 = 9;
+
+pub enum Notice<'a> {
+    Epoch,
+    Ended { failure: Option<&'a str> },
+}
+
+/// A job's answer or the reason that it failed, and where it ran.
+pub type Finished = (Result<Answer, String>, Device);
+
+pub struct Pool {
+    seats: Vec<Seat>,
+}
+
+impl Pool {
+    /// A seat for each setup. Its process starts with its first job.
+    pub fn new(setups: impl Iterator<Item = Setup>) -> Self {
+        Self { seats: setups.map(|setup| Seat { setup, process: None }).collect() }
+    }
+
+    /// Ends every worker but the first.
+    pub fn keep_one(&mut self) {
+        self.seats.truncate(1);
+    }
+
+    /// Runs `job(0)` to `job(count - 1)`, starting them in that order, and tells `watch` how each is doing.
+    pub fn run(
+        &mut self,
+        count: usize,
+        job: impl Fn(usize) -> Job + Sync,
+        watch: impl Fn(usize, Notice) + Sync,
+    ) -> Vec<Finished> {
+        let next = AtomicUsize::new(0);
+        let work = |seat: &mut Seat| {
+            let queue =
+                std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&index| index < count);
+            queue.map(|index| (index, seat.run(&job(index), &|notice| watch(index, notice)))).collect::<Vec<_>>()
+        };
+        let mut finished: Vec<_> = thread::scope(|scope| {
+            let threads: Vec<_> = self.seats.iter_mut().map(|seat| scope.spawn(|| work(seat))).collect();
+            threads
+                .into_iter()
+                .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .collect()
+        });
+        finished.sort_by_key(|&(index, _)| index);
+        finished.into_iter().map(|(_, finished)| finished).collect()
+    }
+}
+
+struct Seat {
+    setup: Setup,
+    process: Option<Process>,
+}
+
+impl Seat {
+    fn run(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> Finished {
+        let process = self.process.take().map_or_else(|| Process::start(&self.setup), Ok);
+        let answer =
+            process.map_err(|error| format!("no worker process could be started: {error}")).and_then(|mut process| {
+                let answer = process.exchange(job, watch).unwrap_or_else(|_| Err(process.cause_of_death()));
+                // A failure can leave a CUDA context unusable, so the next job gets a new process.
+                self.process = answer.is_ok().then_some(process);
+                answer
+            });
+        watch(Notice::Ended { failure: answer.as_ref().err().map(String::as_str) });
+        (answer, self.setup.device)
+    }
+}
+
+struct Process {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Process {
+    fn start(setup: &Setup) -> io::Result<Self> {
+        // Linux's link stays valid when the program is rebuilt in the middle of a sweep.
+        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let mut child = Command::new(program).arg("worker").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        let mut process = Self { child, input, output: BufReader::new(output) };
+        send(&mut process.input, setup)?;
+        Ok(process)
+    }
+
+    /// The outer error means that the process is gone.
+    fn exchange(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> io::Result<Result<Answer, String>> {
+        send(&mut self.input, job)?;
+        for line in (&mut self.output).lines() {
+            let line = line?;
+            match serde_json::from_str(&line) {
+                Ok(Event::Done(answer)) => return Ok(answer),
+                Ok(Event::Epoch) => watch(Notice::Epoch),
+                // Some of libtorch's libraries log to standard output.
+                Err(_) => say!("{line}"),
+            }
+        }
+        Err(io::ErrorKind::UnexpectedEof.into())
+    }
+
+    fn cause_of_death(&mut self) -> String {
+        match self.child.wait() {
+            Ok(status) if status.signal() == Some(SIGKILL) => {
+                "its process was killed, most likely for lack of memory; try fewer --jobs".into()
+            }
+            Ok(status) => format!("its process ended with {status}"),
+            Err(error) => format!("its process was lost: {error}"),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // A worker holds nothing that needs saving, and unloading libtorch in good order is slow.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,10 @@
+//! What an experiment is, apart from how it is computed: specs, folds, metrics and run records.
+
+pub mod problem;
+pub mod random;
+pub mod run;
+pub mod schedule;
+pub mod selection;
+pub mod spec;
+pub mod split;
+pub mod task;

@@ -1,0 +1,83 @@
+//! One run (a method on a fold with a seed): what a worker is told, and what it reports.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    random::Key,
+    selection::Validation,
+    spec::Settings,
+    task::{Classification, Label, Prediction},
+};
+
+/// The bag size at which the paper counts multiply-accumulates.
+pub const MACS_PATCHES: usize = 10_000;
+
+/// A slide, by its place in the cohort, and its label.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Example {
+    pub slide: usize,
+    pub label: Label,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub settings: Settings,
+    pub task: Classification,
+    pub standardize: bool,
+    pub width: u32,
+    pub seed: u64,
+    pub fold: usize,
+    pub train: Vec<Example>,
+    pub val: Vec<Example>,
+    /// Without labels, so that they cannot steer anything.
+    pub test: Vec<usize>,
+}
+
+impl RunSpec {
+    /// The root of the run's random streams. Methods share it, so they see the bags in the same order.
+    pub fn key(&self) -> Key {
+        Key::new(self.seed).child("run").child(self.fold)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunRecord {
+    /// The epochs with the best validation results, best first.
+    pub selected: Vec<SelectedEpoch>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SelectedEpoch {
+    /// Counted from 0.
+    pub epoch: u32,
+    pub validation: Validation,
+    /// In the order of [`RunSpec::test`].
+    pub test: Vec<Prediction>,
+}
+
+impl RunRecord {
+    /// The mean over the selected epochs, by which variants are compared.
+    pub fn validation(&self) -> Validation {
+        let mean = |of: fn(&Validation) -> f64| {
+            self.selected.iter().map(|epoch| of(&epoch.validation)).sum::<f64>() / self.selected.len() as f64
+        };
+        Validation { auc: mean(|v| v.auc), nll: mean(|v| v.nll) }
+    }
+}
+
+/// A network's size. Multiply-accumulates are for one prediction on [`MACS_PATCHES`] patches.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Size {
+    pub params: u64,
+    /// Of the model as its paper writes it.
+    pub macs: u64,
+    /// Of the equivalent form that runs here.
+    pub macs_executed: u64,
+}
+
+/// Seconds for one pass over a fold's training slides, and over its test slides.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Timing {
+    pub train_s: f64,
+    pub infer_s: f64,
+}

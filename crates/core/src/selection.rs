@@ -1,0 +1,59 @@
+//! Which epochs and variants are reported. Validation results are all that these rules are given.
+
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+/// How well a model did on the validation slides.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Validation {
+    pub auc: f64,
+    pub nll: f64,
+}
+
+impl Validation {
+    /// Orders the better result first: higher AUC, then lower NLL, since small validation sets often tie.
+    pub fn best_first(&self, other: &Self) -> Ordering {
+        other.auc.total_cmp(&self.auc).then(self.nll.total_cmp(&other.nll))
+    }
+}
+
+/// The best entries offered so far, best first. Of equal entries the earlier ranks higher.
+pub struct Leaderboard<T> {
+    capacity: usize,
+    entries: Vec<(Validation, T)>,
+}
+
+impl<T> Leaderboard<T> {
+    pub fn new(capacity: usize) -> Self {
+        Self { capacity, entries: Vec::new() }
+    }
+
+    /// Calls `entry` only if the result earns a place.
+    pub fn offer(&mut self, validation: Validation, entry: impl FnOnce() -> T) {
+        let place = self.entries.partition_point(|(held, _)| held.best_first(&validation).is_le());
+        if place < self.capacity {
+            self.entries.truncate(self.capacity - 1);
+            self.entries.insert(place, (validation, entry()));
+        }
+    }
+
+    pub fn into_entries(self) -> Vec<(Validation, T)> {
+        self.entries
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ties_go_to_the_lower_nll_then_to_the_earlier_entry() {
+        let mut board = Leaderboard::new(3);
+        for (epoch, (auc, nll)) in [(0.8, 0.5), (0.8, 0.4), (0.7, 0.1), (0.8, 0.5), (0.8, 0.5)].into_iter().enumerate()
+        {
+            board.offer(Validation { auc, nll }, || epoch);
+        }
+        assert_eq!(board.into_entries().into_iter().map(|(_, epoch)| epoch).collect::<Vec<_>>(), [1, 0, 3]);
+    }
+}

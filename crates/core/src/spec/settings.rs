@@ -1,0 +1,119 @@
+//! Everything that decides how one method trains. The defaults are the paper's.
+
+use serde::{Deserialize, Serialize};
+use serde_yaml::Value;
+
+use super::{Count, Fraction, NonNegative, Positive, Rate};
+use crate::schedule::WarmRestarts;
+
+pub type Epochs = Count<1, 100_000>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    pub model: String,
+    /// The model's own settings, which only it can read.
+    #[serde(default)]
+    pub options: Value,
+    #[serde(default)]
+    pub augment: Augment,
+    #[serde(default)]
+    pub train: Train,
+}
+
+impl Settings {
+    /// Epochs over all stages.
+    pub fn total_epochs(&self) -> u32 {
+        let stages = if self.augment.rankmix.is_some_and(|rankmix| rankmix.self_training) { 2 } else { 1 };
+        stages * self.train.epochs.get()
+    }
+
+    /// The first epoch of Slot-Mixup, if it is used.
+    pub fn first_mixing_epoch(&self) -> Option<u32> {
+        self.augment.slot_mixup.map(|mixup| (mixup.late.0 * f64::from(self.train.epochs.get())).round() as u32)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Train {
+    pub epochs: Epochs,
+    pub lr: Positive,
+    pub lr_min: NonNegative,
+    pub weight_decay: NonNegative,
+    /// Equal cosine cycles over the epochs.
+    pub cycles: Epochs,
+    /// How many of the best validation epochs are tested and averaged.
+    pub best_epochs: Count<1, 100>,
+    pub loss: Loss,
+}
+
+impl Default for Train {
+    fn default() -> Self {
+        Self {
+            epochs: Count::new(200),
+            lr: Positive(1e-4),
+            lr_min: NonNegative(0.0),
+            weight_decay: NonNegative(1e-4),
+            cycles: Count::new(5),
+            best_epochs: Count::new(10),
+            loss: Loss::Ce,
+        }
+    }
+}
+
+impl Train {
+    pub fn schedule(&self) -> WarmRestarts {
+        WarmRestarts { lr: self.lr.0, lr_min: self.lr_min.0, period: self.epochs.get().div_ceil(self.cycles.get()) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    /// Softmax cross-entropy.
+    Ce,
+    /// Sigmoid cross-entropy averaged over the classes, as DSMIL's authors train.
+    Bce,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Augment {
+    /// The share of a bag's patches that a training step sees.
+    pub subsample: Option<Rate>,
+    pub slot_mixup: Option<SlotMixup>,
+    pub rankmix: Option<RankMix>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlotMixup {
+    /// Mixing weights are drawn from Beta(alpha, alpha).
+    pub alpha: Positive,
+    /// The share of the epochs that pass before mixing starts.
+    pub late: Fraction,
+}
+
+impl Default for SlotMixup {
+    fn default() -> Self {
+        Self { alpha: Positive(0.5), late: Fraction(0.2) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RankMix {
+    /// Mixing weights are drawn from Beta(alpha, alpha).
+    pub alpha: Positive,
+    /// Whether a stage without mixing comes first.
+    pub self_training: bool,
+    /// The share of the mixed features that are dropped.
+    pub dropout: Fraction,
+}
+
+impl Default for RankMix {
+    fn default() -> Self {
+        Self { alpha: Positive(0.5), self_training: true, dropout: Fraction(0.0) }
+    }
+}

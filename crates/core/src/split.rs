@@ -1,0 +1,201 @@
+//! Stratified folds that never cut through a group of slides.
+
+use std::collections::BTreeMap;
+
+use rand::seq::SliceRandom;
+
+use crate::{
+    problem::{Problem, Problems, Result, count},
+    random::Key,
+    spec::SplitSpec,
+    task::Label,
+};
+
+/// Slides by their place in the cohort, in ascending order.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fold {
+    pub train: Vec<usize>,
+    pub val: Vec<usize>,
+    pub test: Vec<usize>,
+}
+
+/// What splitting needs to know of a slide.
+#[derive(Debug, Clone, Copy)]
+pub struct Member {
+    pub label: Label,
+    /// Slides of one group stay together.
+    pub group: usize,
+    pub in_fixed_test: bool,
+}
+
+type Group = Vec<usize>;
+
+/// Training and validation shares of what is left beside a rotating test fold.
+const TRAIN_TO_VAL: [usize; 2] = [4, 1];
+
+/// With a fixed test set the validation fold rotates; without one the test fold does.
+pub fn make_folds(members: &[Member], classes: &[String], spec: &SplitSpec) -> Result<Vec<Fold>> {
+    let (fixed_test, pool): (Vec<usize>, Vec<usize>) = (0..members.len()).partition(|&i| members[i].in_fixed_test);
+    let mut groups = BTreeMap::<usize, Group>::new();
+    for slide in pool {
+        groups.entry(members[slide].group).or_default().push(slide);
+    }
+    let mut groups: Vec<Group> = groups.into_values().collect();
+    groups.sort();
+    check_class_sizes(members, &groups, classes, spec)?;
+
+    let mut folds = Vec::new();
+    for repeat in 0..spec.repeats.get() {
+        let key = Key::new(spec.seed).child("split").child(repeat);
+        let parts = stratify(members, groups.clone(), &vec![1; spec.folds()], key);
+        for (index, held_out) in parts.iter().enumerate() {
+            let rest = [&parts[..index], &parts[index + 1..]].concat().concat();
+            folds.push(if fixed_test.is_empty() {
+                let inner = stratify(members, rest, &TRAIN_TO_VAL, key.child(index));
+                Fold { train: slides(&inner[0]), val: slides(&inner[1]), test: slides(held_out) }
+            } else {
+                Fold { train: slides(&rest), val: slides(held_out), test: fixed_test.clone() }
+            });
+        }
+    }
+    check_folds(members, &folds, classes)?;
+    Ok(folds)
+}
+
+fn slides(groups: &[Group]) -> Vec<usize> {
+    let mut slides = groups.concat();
+    slides.sort_unstable();
+    slides
+}
+
+/// Deals groups, largest first, each to the part that is furthest below its share of the group's classes.
+fn stratify(members: &[Member], mut groups: Vec<Group>, shares: &[usize], key: Key) -> Vec<Vec<Group>> {
+    groups.shuffle(&mut key.rng());
+    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+    let classes = members.iter().map(|member| member.label + 1).max().unwrap_or(0);
+    let mut totals = vec![0usize; classes];
+    for &slide in groups.iter().flatten() {
+        totals[members[slide].label] += 1;
+    }
+    let mut held = vec![vec![0usize; classes]; shares.len()];
+    let mut parts = vec![Vec::new(); shares.len()];
+    for group in groups {
+        let labels = || group.iter().map(|&slide| members[slide].label);
+        let fullness = |part: usize| {
+            let of_these_classes: f64 =
+                labels().map(|c| held[part][c] as f64 / (totals[c] * shares[part]) as f64).sum();
+            (of_these_classes, held[part].iter().sum::<usize>() as f64 / shares[part] as f64)
+        };
+        let emptiest =
+            (1..shares.len()).fold(0, |best, part| if fullness(part) < fullness(best) { part } else { best });
+        for label in labels() {
+            held[emptiest][label] += 1;
+        }
+        parts[emptiest].push(group);
+    }
+    parts
+}
+
+fn check_class_sizes(members: &[Member], groups: &[Group], classes: &[String], spec: &SplitSpec) -> Result<()> {
+    let mut problems = Problems::default();
+    for (label, class) in classes.iter().enumerate() {
+        let found = groups.iter().filter(|group| group.iter().any(|&slide| members[slide].label == label)).count();
+        if found < spec.folds() {
+            let (found, folds) = (count(found, spec.group.noun()), spec.folds());
+            let outside = if spec.test.is_empty() { "" } else { " outside the test set" };
+            problems.push(
+                Problem::new(format!("class `{class}` has {found}{outside}, too few for {folds} folds"))
+                    .hint("lower `split.folds`, merge classes with `classes`, or leave the class out with `where`"),
+            );
+        }
+    }
+    problems.or(())
+}
+
+fn check_folds(members: &[Member], folds: &[Fold], classes: &[String]) -> Result<()> {
+    for (index, fold) in folds.iter().enumerate() {
+        for (role, slides) in [("training", &fold.train), ("validation", &fold.val)] {
+            if let Some(absent) = (0..classes.len()).find(|&c| slides.iter().all(|&slide| members[slide].label != c)) {
+                let message = format!("fold {index} has no {role} slide of class `{}`", classes[absent]);
+                return Err(Problem::new(message).hint("the class is too small for this `split.folds`").into());
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::*;
+
+    fn classes(count: usize) -> Vec<String> {
+        (0..count).map(|class| format!("c{class}")).collect()
+    }
+
+    fn spec(yaml: &str) -> SplitSpec {
+        serde_yaml::from_str(yaml).unwrap()
+    }
+
+    fn singles(labels: impl IntoIterator<Item = Label>) -> Vec<Member> {
+        labels.into_iter().enumerate().map(|(group, label)| Member { label, group, in_fixed_test: false }).collect()
+    }
+
+    #[test]
+    fn random_cohorts_are_partitioned_by_group_and_stratified() {
+        for seed in 0..40 {
+            let mut rng = Key::new(seed).rng();
+            let mut members = Vec::new();
+            for group in 0..rng.random_range(120..300) {
+                let label = [0, 0, 0, 1, 1, 2][group % 6];
+                let size = if rng.random_bool(0.2) { rng.random_range(2..5) } else { 1 };
+                members.extend(vec![Member { label, group, in_fixed_test: false }; size]);
+            }
+            let folds = make_folds(&members, &classes(3), &spec(&format!("seed: {seed}"))).unwrap();
+            let everyone: Vec<usize> = (0..members.len()).collect();
+            assert_eq!(slides(&folds.iter().map(|fold| fold.test.clone()).collect::<Vec<_>>()), everyone);
+            for fold in folds {
+                let roles = [fold.train, fold.val, fold.test];
+                assert_eq!(slides(&roles), everyone);
+                let mut role_of_group = BTreeMap::new();
+                for (role, (part, share)) in roles.iter().zip([0.60, 0.15, 0.25]).enumerate() {
+                    assert!(part.iter().all(|&i| *role_of_group.entry(members[i].group).or_insert(role) == role));
+                    for label in 0..3 {
+                        let among = |part: &[usize]| part.iter().filter(|&&i| members[i].label == label).count() as f64;
+                        assert!((among(part) - share * among(&everyone)).abs() <= 3.0, "seed {seed}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_fixed_test_set_stays_and_its_labels_do_not_move_the_folds() {
+        let mut members = singles((0..60).map(|i| i % 2));
+        members[50..].iter_mut().for_each(|member| member.in_fixed_test = true);
+        let spec = spec("test: {center: [2]}");
+        let folds = make_folds(&members, &classes(2), &spec).unwrap();
+        assert_eq!(folds.len(), 5);
+        assert!(folds.iter().all(|f| (f.train.len(), f.val.len()) == (40, 10) && f.test.iter().copied().eq(50..60)));
+        members[50..].iter_mut().for_each(|member| member.label = 1);
+        assert_eq!(make_folds(&members, &classes(2), &spec).unwrap(), folds);
+    }
+
+    #[test]
+    fn repeats_and_seeds_deal_again() {
+        let members = singles((0..40).map(|i| i % 2));
+        let twice = make_folds(&members, &classes(2), &spec("repeats: 2")).unwrap();
+        assert_eq!(twice[..4], make_folds(&members, &classes(2), &spec("{}")).unwrap());
+        assert_ne!(twice[..4], twice[4..]);
+        assert_ne!(twice[..4], make_folds(&members, &classes(2), &spec("seed: 1")).unwrap());
+    }
+
+    #[test]
+    fn a_class_too_small_for_the_folds_is_refused() {
+        let members = singles((0..30).map(|i| usize::from(i < 3)));
+        let refusal = |yaml| make_folds(&members, &classes(2), &spec(yaml)).unwrap_err().to_string();
+        assert!(refusal("folds: 5").contains("class `c1` has 3 patients, too few for 5 folds"));
+        assert!(refusal("folds: 2").contains("no validation slide of class `c1`"));
+    }
+}

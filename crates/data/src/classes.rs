@@ -1,0 +1,70 @@
+//! From the labels in a table to ordered classes.
+
+use std::collections::{BTreeMap, HashMap};
+
+use milbench_core::{
+    problem::{Problem, Result, list, suggest},
+    spec::CohortSpec,
+    task::Label,
+};
+
+use crate::table::{value_key, without_zero_decimals};
+
+pub struct Classes {
+    pub names: Vec<String>,
+    by_key: HashMap<String, Label>,
+}
+
+impl Classes {
+    /// The cohort's `classes`, or else the sorted distinct `labels`. The order of the rows plays no part.
+    pub fn new<'a>(spec: &CohortSpec, labels: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let mut classes: Vec<(String, Vec<String>)> = if spec.classes.is_empty() {
+            distinct(labels).into_iter().map(|name| (name.clone(), vec![name])).collect()
+        } else {
+            let texts = spec.classes.iter().map(|(name, labels)| (name, labels.0.iter().map(|text| text.0.clone())));
+            texts.map(|(name, labels)| (name.0.clone(), labels.collect())).collect()
+        };
+        let names = |classes: &[(String, _)]| classes.iter().map(|class| class.0.clone()).collect::<Vec<_>>();
+        if classes.len() < 2 {
+            let found =
+                classes.first().map_or("no labelled slide".into(), |only| format!("only the class `{}`", only.0));
+            return Err(Problem::in_file(&spec.labels, format!("{found}; at least two classes are needed")).into());
+        }
+        if let Some(positive) = &spec.positive {
+            let refuse = |reason: &str| Problem::new(format!("`positive: {}` {reason}", positive.0));
+            let place = classes.iter().position(|class| value_key(&class.0) == value_key(&positive.0));
+            let place = place.ok_or_else(|| refuse("names no class").hint(suggest(&positive.0, &names(&classes))))?;
+            if classes.len() > 2 {
+                return Err(refuse(&format!("needs two classes, but there are {}", list(&names(&classes)))).into());
+            }
+            classes.swap(place, 1);
+        }
+        let mut by_key = HashMap::new();
+        for (class, (_, labels)) in classes.iter().enumerate() {
+            for label in labels {
+                if *by_key.entry(value_key(label)).or_insert(class) != class {
+                    return Err(Problem::new(format!("`classes` puts the label `{label}` in two classes")).into());
+                }
+            }
+        }
+        Ok(Self { names: names(&classes), by_key })
+    }
+
+    pub fn of(&self, label: &str) -> Option<Label> {
+        self.by_key.get(&value_key(label)).copied()
+    }
+}
+
+/// Each label once, in its commonest spelling: in numeric order if all are numbers, else alphabetical.
+fn distinct<'a>(labels: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let mut spellings = BTreeMap::<String, BTreeMap<&str, usize>>::new();
+    for label in labels {
+        *spellings.entry(value_key(label)).or_default().entry(without_zero_decimals(label)).or_default() += 1;
+    }
+    let commonest = spellings.into_values().filter_map(|counts| counts.into_iter().max_by_key(|&(_, count)| count));
+    let mut names: Vec<String> = commonest.map(|(name, _)| name.to_owned()).collect();
+    if names.iter().all(|name| name.parse::<i64>().is_ok()) {
+        names.sort_by_key(|name| name.parse::<i64>().ok());
+    }
+    names
+}

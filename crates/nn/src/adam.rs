@@ -1,0 +1,98 @@
+//! Adam with coupled weight decay, as `torch.optim.Adam`, over the flat parameter buffer.
+
+use std::{ops::Range, slice};
+
+use tch::{Device, Kind, Tensor};
+
+use crate::params::{Parameters, window};
+
+const BETA1: f64 = 0.9;
+const BETA2: f64 = 0.999;
+const EPSILON: f64 = 1e-8;
+
+pub struct Adam {
+    weight_decay: f64,
+    /// Running means of the gradient and of its square, laid out as the parameters are.
+    mean: Tensor,
+    square: Tensor,
+    /// Steps taken by each parameter. One without a gradient neither moves nor decays.
+    steps: Vec<i32>,
+}
+
+impl Adam {
+    pub fn new(parameters: &Parameters, weight_decay: f64) -> Self {
+        let zeros = || parameters.flat.zeros_like();
+        Self { weight_decay, mean: zeros(), square: zeros(), steps: vec![0; parameters.list.len()] }
+    }
+
+    pub fn step(&mut self, parameters: &Parameters, gradients: &[Option<Tensor>], lr: f64) {
+        let mut moving = Vec::new();
+        for ((parameter, gradient), steps) in parameters.list.iter().zip(gradients).zip(&mut self.steps) {
+            if let Some(gradient) = gradient {
+                *steps += 1;
+                moving.push((&parameter.range, gradient, Update::new(lr, self.weight_decay, *steps)));
+            }
+        }
+        let flat = &parameters.flat;
+        if flat.device() == Device::Cpu && flat.kind() == Kind::Float {
+            for (range, gradient, update) in moving {
+                self.in_one_pass(flat, range, &gradient.contiguous(), update);
+            }
+        } else {
+            // A GPU waits on launches, so neighbours in the buffer move together.
+            for run in moving.chunk_by(|a, b| a.0.end == b.0.start && a.2 == b.2) {
+                let gradient = Tensor::cat(&run.iter().map(|part| part.1.reshape(-1)).collect::<Vec<_>>(), 0);
+                self.by_tensor_ops(flat, &(run[0].0.start..run[run.len() - 1].0.end), &gradient, run[0].2);
+            }
+        }
+    }
+
+    /// On small bags the optimiser is most of a step, and it is bound by memory: each value is touched once.
+    fn in_one_pass(&mut self, flat: &Tensor, range: &Range<usize>, gradient: &Tensor, update: Update) {
+        assert!(gradient.numel() == range.len() && gradient.kind() == Kind::Float && range.end <= flat.numel());
+        // SAFETY: four distinct, contiguous float32 CPU tensors that cover these ranges and that nothing else is using.
+        let ([weights, means, squares], gradients) = unsafe {
+            let part =
+                |all: &Tensor| slice::from_raw_parts_mut(all.data_ptr().cast::<f32>().add(range.start), range.len());
+            ([flat, &self.mean, &self.square].map(part), slice::from_raw_parts(gradient.data_ptr().cast(), range.len()))
+        };
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || update.apply(weights, means, squares, gradients),
+        );
+    }
+
+    fn by_tensor_ops(&mut self, flat: &Tensor, range: &Range<usize>, gradient: &Tensor, update: Update) {
+        let [mut weights, mut mean, mut square] = [flat, &self.mean, &self.square].map(|all| window(all, range));
+        let gradient = gradient + &weights * update.decay;
+        let _ = mean.lerp_(&gradient, 1.0 - BETA1);
+        let _ = square.lerp_(&gradient.square(), 1.0 - BETA2);
+        let _ = weights.addcdiv_(&(mean * -update.size), &(square.sqrt() + update.epsilon));
+    }
+}
+
+/// One step's constants, with both bias corrections folded in.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Update {
+    size: f64,
+    epsilon: f64,
+    decay: f64,
+}
+
+impl Update {
+    fn new(lr: f64, decay: f64, step: i32) -> Self {
+        let root = (1.0 - BETA2.powi(step)).sqrt();
+        Self { size: lr * root / (1.0 - BETA1.powi(step)), epsilon: EPSILON * root, decay }
+    }
+
+    #[inline(always)]
+    fn apply(self, weights: &mut [f32], means: &mut [f32], squares: &mut [f32], gradients: &[f32]) {
+        let [size, epsilon, decay] = [self.size, self.epsilon, self.decay].map(|constant| constant as f32);
+        for (((weight, mean), square), gradient) in weights.iter_mut().zip(means).zip(squares).zip(gradients) {
+            let gradient = gradient + decay * *weight;
+            *mean += (1.0 - BETA1) as f32 * (gradient - *mean);
+            *square += (1.0 - BETA2) as f32 * (gradient * gradient - *square);
+            *weight -= size * *mean / (square.sqrt() + epsilon);
+        }
+    }
+}

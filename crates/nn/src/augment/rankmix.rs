@@ -1,0 +1,55 @@
+//! RankMix. Chen and Lu, "RankMix: Data Augmentation for Weakly Supervised Learning of Classifying Whole Slide
+//! Images with Diverse Sizes and Imbalanced Categories", CVPR 2023.
+//!
+//! The larger of two bags is cut to the size of the smaller, keeping the patches that speak most for its own
+//! label, in stored order. The two are then mixed patch by patch, before the stem.
+
+use milbench_core::{run::Example, spec, task::Label};
+use rand::seq::IndexedRandom;
+use tch::Tensor;
+
+use super::{Objective, Step};
+use crate::ops;
+
+pub(super) struct RankMix {
+    options: spec::RankMix,
+    /// The training slides of each class.
+    classes: Vec<Vec<Example>>,
+}
+
+impl RankMix {
+    pub fn new(options: spec::RankMix, train: &[Example]) -> Self {
+        let mut sorted = train.to_vec();
+        sorted.sort_by_key(|example| example.label);
+        Self { options, classes: sorted.chunk_by(|a, b| a.label == b.label).map(<[_]>::to_vec).collect() }
+    }
+}
+
+impl Objective for RankMix {
+    fn loss(&self, step: &mut Step) -> Tensor {
+        // A class first, then one of its slides, so that rare classes are partners as often as common ones.
+        let rng = &mut step.streams.mix;
+        let partner = *self.classes.choose(rng).and_then(|class| class.choose(rng)).expect("there are training slides");
+        let lambda = step.mixing_weight(self.options.alpha);
+        let ((a, a_target), (b, b_target)) = (step.load(step.example), step.load(partner));
+        let patch_logits =
+            |bag: &Tensor| step.network.patch_logits(bag).expect("a network for RankMix classifies patches");
+        let mixed = mix([(&a, step.example.label), (&b, partner.label)], lambda, patch_logits);
+        let mixed = step.pass.dropout(mixed, self.options.dropout.0);
+        step.network.loss(&mixed, &a_target.mix(&b_target, lambda), &mut step.pass)
+    }
+}
+
+/// `lambda` of the first bag and the rest of the second. `patch_logits` gives a bag's `[patches, classes]`.
+pub fn mix(bags: [(&Tensor, Label); 2], lambda: f64, patch_logits: impl Fn(&Tensor) -> Tensor) -> Tensor {
+    let _no_grad = tch::no_grad_guard();
+    let size = ops::rows(bags[0].0).min(ops::rows(bags[1].0));
+    let [a, b] = bags.map(|(bag, label)| {
+        if ops::rows(bag) == size {
+            return bag.shallow_clone();
+        }
+        let (_, ranking) = patch_logits(bag).select(1, label as i64).sort_stable(true, 0, true);
+        bag.index_select(0, &ranking.narrow(0, 0, size).sort(0, false).0)
+    });
+    b.lerp(&a, lambda)
+}

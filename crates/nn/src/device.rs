@@ -1,0 +1,102 @@
+//! Where a run computes.
+
+use std::{fmt, str::FromStr};
+
+use milbench_core::problem::{Problem, Result, count};
+use serde::{Deserialize, Serialize};
+use tch::Cuda;
+
+/// The libtorch that this program was built against, such as `2.11.0 (cpu)`.
+pub const LIBTORCH: &str = concat!(env!("LIBTORCH_VERSION"), " (", env!("LIBTORCH_FLAVOUR"), ")");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Device {
+    Cpu,
+    Cuda(usize),
+}
+
+impl Device {
+    pub fn tch(self) -> tch::Device {
+        match self {
+            Self::Cpu => tch::Device::Cpu,
+            Self::Cuda(index) => tch::Device::Cuda(index),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Cpu => write!(f, "cpu"),
+            Self::Cuda(index) => write!(f, "cuda:{index}"),
+        }
+    }
+}
+
+/// The value of `--device`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    Auto,
+    Cpu,
+    Cuda(Vec<usize>),
+}
+
+impl FromStr for Request {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let gpus =
+            || text.strip_prefix("cuda:")?.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>();
+        match text {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(vec![0])),
+            _ => gpus().map(Self::Cuda).ok_or("expected auto, cpu, cuda, or GPUs by number as in cuda:0,1"),
+        }
+    }
+}
+
+impl Request {
+    /// Asking for a GPU that is not there is an error, never a run on the CPU.
+    pub fn resolve(&self) -> Result<Vec<Device>> {
+        let visible = || Cuda::device_count() as usize;
+        match self {
+            Self::Cpu => Ok(vec![Device::Cpu]),
+            Self::Auto => Ok(vec![if visible() > 0 { Device::Cuda(0) } else { Device::Cpu }]),
+            Self::Cuda(wanted) => match wanted.iter().find(|&&index| index >= visible()) {
+                None => Ok(wanted.iter().copied().map(Device::Cuda).collect()),
+                Some(absent) => {
+                    let hint = if env!("LIBTORCH_FLAVOUR") == "cuda" {
+                        "check nvidia-smi and CUDA_VISIBLE_DEVICES; CUDA 13 needs driver 580 or later"
+                    } else {
+                        "this build has no CUDA; rebuild with `MILBENCH_TORCH=cuda ./just build`, or use --device cpu"
+                    };
+                    let message =
+                        format!("--device asks for cuda:{absent}, but libtorch sees {}", count(visible(), "GPU"));
+                    Err(Problem::new(message).hint(hint).into())
+                }
+            },
+        }
+    }
+}
+
+/// Sets up a process that is about to train. The thread count decides the order of sums, and so the last digits.
+pub fn prepare_process(threads: usize) {
+    tch::set_num_threads(threads as i32);
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    crate::blas::choose_kernel(threads);
+    // By default glibc hands every slide-sized tensor back to the kernel, and each step faults its pages in anew.
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: mallopt takes plain numbers and may be called at any time.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_MAX, 0);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
+    }
+}
+
+/// Waits for queued work, so that a clock can be read.
+pub(crate) fn synchronize(device: tch::Device) {
+    if let tch::Device::Cuda(index) = device {
+        Cuda::synchronize(index as i64);
+    }
+}

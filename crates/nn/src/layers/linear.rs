@@ -1,0 +1,63 @@
+use tch::Tensor;
+
+use crate::{
+    ops,
+    params::{Init, Scope},
+};
+
+pub struct Linear {
+    /// `[outputs, inputs]`.
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+}
+
+impl Linear {
+    /// With a bias, starting as in PyTorch.
+    pub fn new(scope: &Scope, inputs: i64, outputs: i64) -> Self {
+        Self::with_init(scope, inputs, outputs, Init::fan_in(inputs), Some(Init::fan_in(inputs)))
+    }
+
+    pub fn without_bias(scope: &Scope, inputs: i64, outputs: i64) -> Self {
+        Self::with_init(scope, inputs, outputs, Init::fan_in(inputs), None)
+    }
+
+    pub fn with_init(scope: &Scope, inputs: i64, outputs: i64, weight: Init, bias: Option<Init>) -> Self {
+        let weight = scope.param("weight", &[outputs, inputs], weight);
+        Self { weight, bias: bias.map(|init| scope.param("bias", &[outputs], init)) }
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        ops::linear(x, &self.weight, self.bias.as_ref())
+    }
+
+    /// `next(self(x))`. With more rows than inputs it is cheaper to multiply the two layers out first.
+    pub fn then(&self, next: &Self, x: &Tensor) -> Tensor {
+        if ops::rows(x) <= ops::width(x) {
+            return next.forward(&self.forward(x));
+        }
+        let bias = self.bias.as_ref().map(|bias| next.forward(bias));
+        ops::linear(x, &ops::matmul(&next.weight, &self.weight), bias.as_ref().or(next.bias.as_ref()))
+    }
+
+    /// The `N` layers that are stacked in this one's outputs.
+    pub fn split<const N: usize>(&self) -> [Self; N] {
+        let weights = self.weight.chunk(N as i64, 0);
+        let biases = self.bias.as_ref().map(|bias| bias.chunk(N as i64, 0));
+        std::array::from_fn(|part| Self {
+            weight: weights[part].shallow_clone(),
+            bias: biases.as_ref().map(|biases| biases[part].shallow_clone()),
+        })
+    }
+
+    pub fn inputs(&self) -> i64 {
+        ops::width(&self.weight)
+    }
+
+    pub fn outputs(&self) -> i64 {
+        ops::rows(&self.weight)
+    }
+
+    pub fn macs(&self, rows: i64) -> i64 {
+        rows * self.weight.numel() as i64
+    }
+}

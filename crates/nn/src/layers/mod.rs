@@ -1,0 +1,11 @@
+//! Layers that several models use. `macs` is always the textbook count.
+
+mod gated_attention;
+mod linear;
+mod norm;
+mod patch_classifier;
+
+pub use gated_attention::GatedAttention;
+pub use linear::Linear;
+pub use norm::LayerNorm;
+pub use patch_classifier::PatchClassifier;

@@ -1,0 +1,102 @@
+//! DSMIL in its 2021 form, with a linear query and value. Li, Li and Eliceiri, "Dual-stream Multiple Instance
+//! Learning Network for Whole Slide Image Classification with Self-supervised Contrastive Learning", CVPR 2021.
+//!
+//! ```text
+//! m_k = the patch with the highest logit for class k                   (the critical patch)
+//! A_k = softmax over patches i of  q(X_i)·q(X_{m_k}) / √hidden
+//! logits = fcc(A v(X))          loss = ½ ℓ(logits) + ½ ℓ(the critical patches' logits)
+//! ```
+//!
+//! No patch is projected. `q(X_i)·c = X_i·(Wqᵀ c)` plus a constant that the softmax drops, and
+//! `A v(X) = v(A X)` because each row of A sums to 1.
+
+use serde::{Deserialize, Serialize};
+use tch::Tensor;
+
+use super::{Entry, Width};
+use crate::{
+    criterion::Target,
+    layers::{Linear, PatchClassifier},
+    model::{MilModel, ModelConfig, Pass, Summary},
+    ops,
+    params::{Init, Scope},
+};
+
+pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Config {
+    /// The width of the queries.
+    hidden: Width,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { hidden: Width::new(128) }
+    }
+}
+
+impl ModelConfig for Config {
+    const NAME: &'static str = "dsmil";
+
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
+        let bag_stream = scope.sub("b_classifier");
+        Box::new(Dsmil {
+            patches: PatchClassifier::new(&scope.sub("i_classifier.fc.0"), dim, outputs),
+            q: Linear::new(&bag_stream.sub("q"), dim, self.hidden.dim()),
+            v: Linear::new(&bag_stream.sub("v.1"), dim, dim),
+            fcc_weight: bag_stream.param("fcc.weight", &[outputs, outputs, dim], Init::fan_in(outputs * dim)),
+            fcc_bias: bag_stream.param("fcc.bias", &[outputs], Init::fan_in(outputs * dim)),
+        })
+    }
+}
+
+struct Dsmil {
+    patches: PatchClassifier,
+    q: Linear,
+    v: Linear,
+    fcc_weight: Tensor,
+    fcc_bias: Tensor,
+}
+
+impl Dsmil {
+    /// A, `[classes, patches]`, and the summary: `A X`, and the critical patches' logits.
+    fn attend(&self, bag: &Tensor) -> (Tensor, Summary) {
+        let (critical, critical_logits) = self.patches.top(bag);
+        let queries = self.q.forward(&critical) / (self.q.outputs() as f64).sqrt();
+        let attention = ops::linear(&ops::matmul(&queries, &self.q.weight), bag, None).softmax(1, None);
+        let pooled = ops::matmul(&attention, bag);
+        (attention, Summary(vec![pooled, critical_logits]))
+    }
+}
+
+impl MilModel for Dsmil {
+    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
+        self.attend(bag).1
+    }
+
+    fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
+        ops::linear(&self.v.forward(&summary.0[0]).view(-1), &self.fcc_weight.flatten(1, 2), Some(&self.fcc_bias))
+    }
+
+    fn loss(&self, summary: &Summary, logits: &Tensor, target: &Target) -> Tensor {
+        target.loss(&Tensor::stack(&[logits, &summary.0[1]], 0))
+    }
+
+    /// The predicted class's row of A.
+    fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+        let (attention, summary) = self.attend(bag);
+        attention.index_select(0, &self.classify(&summary, pass).argmax(0, true)).view(-1)
+    }
+
+    fn macs(&self, patches: i64) -> i64 {
+        let classes = ops::rows(&self.fcc_weight);
+        let projections = self.patches.macs(patches) + self.q.macs(patches + classes) + self.v.macs(patches);
+        projections + classes * patches * (self.q.outputs() + self.v.outputs()) + self.fcc_weight.numel() as i64
+    }
+
+    fn patch_classifier(&self) -> Option<&PatchClassifier> {
+        Some(&self.patches)
+    }
+}

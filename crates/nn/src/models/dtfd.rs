@@ -1,0 +1,169 @@
+//! DTFD-MIL. Zhang et al., "DTFD-MIL: Double-Tier Feature Distillation Multiple Instance Learning for
+//! Histopathology Whole Slide Image Classification", CVPR 2022.
+//!
+//! ```text
+//! the patches are shuffled and cut into G pseudo-bags
+//! tier 1:  a = gated attention within each pseudo-bag,  f_g = Σ a_i h_i,  z_g = classifier(f_g)
+//! distil:  AFS keeps f_g;  MaxMinS keeps the patches with the highest and lowest softmax(W a_i h_i)[last class]
+//! tier 2:  logits = a second ABMIL on the distilled rows, detached
+//! loss = mean_g ℓ(z_g) + ℓ(logits)
+//! ```
+//!
+//! The detach keeps each term to its own tier, so one Adam takes the same steps as the authors' two.
+//! No pseudo-bag is copied out: all patches are scored at once, and a mask keeps each softmax to its own.
+
+use milbench_core::spec::{Count, ModelTraits, Positive};
+use serde::{Deserialize, Serialize};
+use tch::{Kind, Tensor};
+
+use super::{Entry, Width};
+use crate::{
+    criterion::Target,
+    layers::{GatedAttention, Linear},
+    model::{Clipping, MilModel, ModelConfig, Pass, Summary},
+    ops,
+    params::Scope,
+};
+
+pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Config {
+    /// G. A bag with fewer patches gets one pseudo-bag for each.
+    pseudo_bags: Count<1, 1024>,
+    distill: Distill,
+    /// The width of both tiers' attention.
+    hidden: Width,
+    /// The width of the authors' own first layer (no bias, then ReLU), which then replaces the common stem.
+    reduce: Option<Width>,
+    /// The limit on the gradient's norm, for each part of the model.
+    clip: Positive,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Distill {
+    Afs,
+    MaxMinS,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            pseudo_bags: Count::new(8),
+            distill: Distill::Afs,
+            hidden: Width::new(128),
+            reduce: None,
+            clip: Positive(5.0),
+        }
+    }
+}
+
+impl ModelConfig for Config {
+    const NAME: &'static str = "dtfd";
+    const TRAITS: ModelTraits = ModelTraits { mixable: false, order_invariant: false };
+
+    fn has_own_stem(&self) -> bool {
+        self.reduce.is_some()
+    }
+
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
+        let reduce = self.reduce.map(|width| Linear::without_bias(&scope.sub("dim_reduction.fc1"), dim, width.dim()));
+        let dim = reduce.as_ref().map_or(dim, Linear::outputs);
+        let tier = |scope: &Scope| Tier {
+            attention: GatedAttention::new(&scope.sub("attention"), dim, self.hidden.dim(), "attention_weights"),
+            classifier: Linear::new(&scope.sub("classifier.fc"), dim, outputs),
+        };
+        Box::new(Dtfd { config: *self, reduce, first: tier(scope), second: tier(&scope.sub("att_classifier")) })
+    }
+}
+
+struct Tier {
+    attention: GatedAttention,
+    classifier: Linear,
+}
+
+struct Dtfd {
+    config: Config,
+    reduce: Option<Linear>,
+    first: Tier,
+    second: Tier,
+}
+
+impl Dtfd {
+    fn reduced(&self, bag: &Tensor) -> Tensor {
+        self.reduce.as_ref().map_or_else(|| bag.shallow_clone(), |layer| layer.forward(bag).relu_())
+    }
+
+    fn pseudo_bags(&self, patches: i64) -> i64 {
+        self.config.pseudo_bags.dim().min(patches)
+    }
+
+    /// `[G, patches]`: 0 where the patch is in the pseudo-bag, and -∞ elsewhere.
+    fn deal(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+        let patches = ops::rows(bag);
+        let groups = self.pseudo_bags(patches);
+        let sizes = (0..groups).map(|group| (group, patches / groups + i64::from(group < patches % groups)));
+        let mut mask = vec![f32::NEG_INFINITY; (groups * patches) as usize];
+        for (group, patch) in sizes.flat_map(|(group, size)| (0..size).map(move |_| group)).zip(pass.shuffle(patches)) {
+            mask[(group * patches + patch) as usize] = 0.0;
+        }
+        Tensor::from_slice(&mask).view([groups, patches]).to_device_(bag.device(), Kind::Float, true, false)
+    }
+
+    /// Each pseudo-bag's most and least positive patch, in turn: `[2G, dim]`.
+    fn extremes(&self, bag: &Tensor, attention: &Tensor, mask: &Tensor) -> Tensor {
+        let _no_grad = tch::no_grad_guard();
+        let logits = ops::linear(&self.first.classifier.weight, bag, None) * attention.sum_dim_intlist(0, false, None);
+        // Log-odds rank as the probability does, and do not round to one value when attention is thin.
+        let others = logits.slice(0, 0, -1, 1).logsumexp(0, false);
+        let log_odds = logits.select(0, -1) - others;
+        let ends = [(mask + &log_odds).argmax(1, false), (mask - &log_odds).argmax(1, false)];
+        bag.index_select(0, &Tensor::stack(&ends, 1).view(-1))
+    }
+}
+
+impl MilModel for Dtfd {
+    /// The summary is the distilled rows, and the pseudo-bags' features f.
+    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+        let bag = self.reduced(bag);
+        let mask = self.deal(&bag, pass);
+        let attention = (&mask + self.first.attention.scores(&bag)).softmax(1, None);
+        let features = ops::matmul(&attention, &bag);
+        let distilled = match self.config.distill {
+            Distill::Afs => features.detach(),
+            Distill::MaxMinS => self.extremes(&bag, &attention, &mask),
+        };
+        Summary(vec![distilled, features])
+    }
+
+    fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
+        self.second.classifier.forward(&self.second.attention.pool(&summary.0[0]))
+    }
+
+    fn loss(&self, summary: &Summary, logits: &Tensor, target: &Target) -> Tensor {
+        target.loss(&self.first.classifier.forward(&summary.0[1])) + target.loss(logits)
+    }
+
+    /// Tier 1's attention over the whole bag.
+    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
+        self.first.attention.weights(&self.reduced(bag))
+    }
+
+    fn macs(&self, patches: i64) -> i64 {
+        let groups = self.pseudo_bags(patches);
+        let (distilled, ranking) = match self.config.distill {
+            Distill::Afs => (groups, 0),
+            Distill::MaxMinS => (2 * groups, self.first.classifier.macs(patches)),
+        };
+        let first = self.first.attention.macs(patches) + self.first.classifier.macs(groups) + ranking;
+        let second = self.second.attention.macs(distilled) + self.second.classifier.macs(1);
+        self.reduce.as_ref().map_or(0, |layer| layer.macs(patches)) + first + second
+    }
+
+    fn clipping(&self) -> Option<Clipping> {
+        let groups = &["stem.", "dim_reduction.", "attention.", "classifier.", "att_classifier."];
+        Some(Clipping { max_norm: self.config.clip.0, groups })
+    }
+}

@@ -1,0 +1,185 @@
+//! ILRA. Xiang and Zhang, "Exploring Low-Rank Property in Multiple Instance Learning for Whole Slide Image
+//! Classification", ICLR 2023. Their contrastive training of the patch encoder is no part of this model.
+//!
+//! ```text
+//! Unit(U, Y):  q = fc_q(U)
+//!              O = ln0(q + MultiheadAttention(q, fc_k(Y), fc_v(Y)))       which projects all three again
+//!              O = ln1(O + ReLU(fc_o(O))),  times SiLU(gate(U)) if gated
+//! each block:  X ← Unit(X, Unit(latent, X))
+//! logits = classifier(Unit(S, X)),  ungated
+//! ```
+
+use milbench_core::spec::{Count, Fault};
+use serde::{Deserialize, Serialize};
+use tch::Tensor;
+
+use super::{Entry, Width, check_heads};
+use crate::{
+    layers::{LayerNorm, Linear},
+    model::{MilModel, ModelConfig, Pass, Summary},
+    ops,
+    params::{Init, Scope},
+};
+
+pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Config {
+    /// The rows of each block's latent.
+    rank: Width,
+    blocks: Count<1, 64>,
+    hidden: Width,
+    heads: Count<1, 256>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { rank: Width::new(64), blocks: Count::new(4), hidden: Width::new(128), heads: Count::new(8) }
+    }
+}
+
+impl ModelConfig for Config {
+    const NAME: &'static str = "ilra";
+
+    fn check(&self, _dim: i64) -> Result<(), Fault> {
+        check_heads(self.hidden.dim(), self.heads.dim())
+    }
+
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
+        let (d, rank) = (self.hidden.dim(), self.rank.dim());
+        let block = |index: u32| {
+            let (scope, dim) = (scope.sub("gab_blocks").sub(index), if index == 0 { dim } else { d });
+            Block {
+                latent: scope.param("latent", &[1, rank, d], Init::xavier_uniform(rank * d, d)),
+                down: Unit::gated(&scope.sub("project_forward"), self, d, dim),
+                up: Unit::gated(&scope.sub("project_backward"), self, dim, d),
+            }
+        };
+        Box::new(Ilra {
+            blocks: (0..self.blocks.get()).map(block).collect(),
+            seed: scope.param("pooling.S", &[1, 1, d], Init::xavier_uniform(d, d)),
+            pool: Unit::ungated(&scope.sub("pooling.mha"), self, d, d),
+            classifier: xavier_linear(&scope.sub("classifier"), d, outputs),
+        })
+    }
+}
+
+fn xavier_linear(scope: &Scope, inputs: i64, outputs: i64) -> Linear {
+    Linear::with_init(scope, inputs, outputs, Init::xavier_normal(inputs, outputs), Some(Init::fan_in(inputs)))
+}
+
+struct Unit {
+    fc_q: Linear,
+    fc_k: Linear,
+    fc_v: Linear,
+    /// The attention's own three projections, stacked.
+    in_proj: Linear,
+    out_proj: Linear,
+    ln0: LayerNorm,
+    fc_o: Linear,
+    ln1: LayerNorm,
+    gate: Option<Linear>,
+    heads: i64,
+}
+
+impl Unit {
+    fn ungated(scope: &Scope, config: &Config, query_dim: i64, context_dim: i64) -> Self {
+        let (d, attention, zeros) = (config.hidden.dim(), scope.sub("multihead_attn"), Init::Constant(0.0));
+        Self {
+            fc_q: xavier_linear(&scope.sub("fc_q"), query_dim, d),
+            fc_k: xavier_linear(&scope.sub("fc_k"), context_dim, d),
+            fc_v: xavier_linear(&scope.sub("fc_v"), context_dim, d),
+            in_proj: Linear {
+                weight: attention.param("in_proj_weight", &[3 * d, d], Init::xavier_uniform(d, 3 * d)),
+                bias: Some(attention.param("in_proj_bias", &[3 * d], zeros)),
+            },
+            out_proj: Linear::with_init(&attention.sub("out_proj"), d, d, Init::xavier_normal(d, d), Some(zeros)),
+            ln0: LayerNorm::new(&scope.sub("ln0"), d),
+            fc_o: xavier_linear(&scope.sub("fc_o"), d, d),
+            ln1: LayerNorm::new(&scope.sub("ln1"), d),
+            gate: None,
+            heads: config.heads.dim(),
+        }
+    }
+
+    fn gated(scope: &Scope, config: &Config, query_dim: i64, context_dim: i64) -> Self {
+        let gate = Some(xavier_linear(&scope.sub("gate.0"), query_dim, config.hidden.dim()));
+        Self { gate, ..Self::ungated(scope, config, query_dim, context_dim) }
+    }
+
+    /// q, then the attention's queries, keys and values by head.
+    fn project(&self, queries: &Tensor, context: &Tensor) -> (Tensor, [Tensor; 3]) {
+        let [in_q, in_k, in_v] = self.in_proj.split();
+        let q = self.fc_q.forward(queries);
+        let projected = [in_q.forward(&q), self.fc_k.then(&in_k, context), self.fc_v.then(&in_v, context)];
+        (q, projected.map(|x| ops::split_heads(&x, self.heads)))
+    }
+
+    fn forward(&self, queries: &Tensor, context: &Tensor) -> Tensor {
+        let (residual, [q, k, v]) = self.project(queries, context);
+        let out = self.ln0.forward(&(residual + self.out_proj.forward(&ops::merge_heads(&ops::attention(&q, &k, &v)))));
+        let out = self.ln1.forward(&(self.fc_o.forward(&out).relu_() + out));
+        match &self.gate {
+            Some(gate) => out * gate.forward(queries).silu(),
+            None => out,
+        }
+    }
+
+    fn macs(&self, queries: i64, context: i64) -> i64 {
+        let d = self.fc_q.outputs();
+        let per_query = [&self.fc_q, &self.out_proj, &self.fc_o].into_iter().chain(&self.gate);
+        per_query.map(|layer| layer.macs(queries)).sum::<i64>()
+            + self.fc_k.macs(context)
+            + self.fc_v.macs(context)
+            + self.in_proj.macs(queries + 2 * context) / 3
+            + 2 * queries * context * d
+            + self.ln0.macs(queries)
+            + self.ln1.macs(queries)
+    }
+}
+
+struct Block {
+    latent: Tensor,
+    down: Unit,
+    up: Unit,
+}
+
+struct Ilra {
+    blocks: Vec<Block>,
+    seed: Tensor,
+    pool: Unit,
+    classifier: Linear,
+}
+
+impl Ilra {
+    fn refine(&self, bag: &Tensor) -> Tensor {
+        self.blocks.iter().fold(bag.shallow_clone(), |x, block| {
+            block.up.forward(&x, &block.down.forward(&block.latent.squeeze_dim(0), &x))
+        })
+    }
+}
+
+impl MilModel for Ilra {
+    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
+        Summary(vec![self.pool.forward(&self.seed.squeeze_dim(0), &self.refine(bag))])
+    }
+
+    fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
+        self.classifier.forward(&summary.0[0]).view(-1)
+    }
+
+    /// The pooling unit's attention, averaged over heads.
+    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
+        let (_, [q, k, _]) = self.pool.project(&self.seed.squeeze_dim(0), &self.refine(bag));
+        ops::attention_weights(&q, &k).mean_dim(0, false, None).view(-1)
+    }
+
+    fn macs(&self, patches: i64) -> i64 {
+        let block = |block: &Block| {
+            let rank = block.latent.size()[1];
+            block.down.macs(rank, patches) + block.up.macs(patches, rank)
+        };
+        self.blocks.iter().map(block).sum::<i64>() + self.pool.macs(1, patches) + self.classifier.macs(1)
+    }
+}

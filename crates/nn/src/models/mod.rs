@@ -1,0 +1,105 @@
+//! The models. Each file lists its own in `MODELS`, and has one line in `registry!` below.
+
+use milbench_core::spec::{Catalogue, Fault, ModelTraits, parse};
+use serde_yaml::Value;
+
+use crate::{
+    model::{MilModel, ModelConfig},
+    params::Scope,
+};
+
+macro_rules! registry {
+    ($($module:ident,)*) => {
+        $(mod $module;)*
+        const FILES: &[&[Entry]] = &[$($module::MODELS),*];
+    };
+}
+
+registry! {
+    pool,
+    abmil,
+    dsmil,
+    transmil,
+    ilra,
+    dtfd,
+    slot_mil,
+}
+
+struct Entry {
+    name: &'static str,
+    traits: ModelTraits,
+    parse: fn(&Value) -> Result<Box<dyn Configured>, Fault>,
+}
+
+impl Entry {
+    const fn of<C: ModelConfig>() -> Self {
+        Self { name: C::NAME, traits: C::TRAITS, parse: |options| Ok(Box::new(parse::<C>(options)?)) }
+    }
+
+    fn all() -> impl Iterator<Item = &'static Self> {
+        FILES.iter().copied().flatten()
+    }
+
+    fn named(name: &str) -> &'static Self {
+        Self::all().find(|entry| entry.name == name).expect("names are checked against the catalogue")
+    }
+}
+
+/// A [`ModelConfig`] of any type.
+pub(crate) trait Configured {
+    fn options(&self) -> Value;
+    fn check(&self, dim: i64) -> Result<(), Fault>;
+    fn has_own_stem(&self) -> bool;
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel>;
+}
+
+impl<C: ModelConfig> Configured for C {
+    fn options(&self) -> Value {
+        serde_yaml::to_value(self).expect("options are plain data")
+    }
+
+    fn check(&self, dim: i64) -> Result<(), Fault> {
+        ModelConfig::check(self, dim)
+    }
+
+    fn has_own_stem(&self) -> bool {
+        ModelConfig::has_own_stem(self)
+    }
+
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
+        ModelConfig::build(self, scope, dim, outputs)
+    }
+}
+
+pub(crate) fn configure(model: &str, options: &Value) -> Result<Box<dyn Configured>, Fault> {
+    (Entry::named(model).parse)(options)
+}
+
+/// Every model, for specs to be checked against.
+pub struct Registry;
+
+impl Catalogue for Registry {
+    fn names(&self) -> Vec<&'static str> {
+        Entry::all().map(|entry| entry.name).collect()
+    }
+
+    fn options(&self, model: &str, options: &Value) -> Result<Value, Fault> {
+        configure(model, options).map(|config| config.options())
+    }
+
+    fn traits(&self, model: &str) -> ModelTraits {
+        Entry::named(model).traits
+    }
+}
+
+/// A layer's width, as an option.
+type Width = milbench_core::spec::Count<1, 8192>;
+
+/// Refuses a `width` that `heads` cannot share equally.
+fn check_heads(width: i64, heads: i64) -> Result<(), Fault> {
+    if width % heads == 0 {
+        Ok(())
+    } else {
+        Err(Fault::new(&[], format!("{heads} heads cannot share a width of {width}")))
+    }
+}

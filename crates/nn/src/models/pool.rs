@@ -1,0 +1,57 @@
+//! Mean and max pooling: `logits = classifier(r)`, where r is each feature's mean or maximum over the patches.
+
+use serde::{Deserialize, Serialize};
+use tch::{Kind, Tensor};
+
+use super::Entry;
+use crate::{
+    layers::Linear,
+    model::{MilModel, ModelConfig, Pass, Summary},
+    ops,
+    params::Scope,
+};
+
+pub(super) const MODELS: &[Entry] = &[Entry::of::<Config<MEAN>>(), Entry::of::<Config<MAX>>()];
+
+const MEAN: bool = false;
+const MAX: bool = true;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Config<const POOLING: bool> {}
+
+impl<const POOLING: bool> ModelConfig for Config<POOLING> {
+    const NAME: &'static str = if POOLING == MAX { "max" } else { "mean" };
+
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
+        Box::new(Pool::<POOLING> { classifier: Linear::new(&scope.sub("classifier"), dim, outputs) })
+    }
+}
+
+struct Pool<const POOLING: bool> {
+    classifier: Linear,
+}
+
+impl<const POOLING: bool> MilModel for Pool<POOLING> {
+    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
+        Summary(vec![if POOLING == MAX { bag.amax(0, false) } else { bag.mean_dim(0, false, None) }])
+    }
+
+    fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
+        self.classifier.forward(&summary.0[0])
+    }
+
+    /// For max pooling, the share of the features whose maximum a patch supplies.
+    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
+        let patches = ops::rows(bag);
+        if POOLING == MAX {
+            bag.argmax(0, false).bincount(None::<Tensor>, patches).to_kind(Kind::Float) / ops::width(bag)
+        } else {
+            Tensor::ones(patches, (Kind::Float, bag.device())) / patches
+        }
+    }
+
+    fn macs(&self, _patches: i64) -> i64 {
+        self.classifier.macs(1)
+    }
+}

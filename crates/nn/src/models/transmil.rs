@@ -1,0 +1,273 @@
+//! TransMIL. Shao et al., "TransMIL: Transformer based Correlated Multiple Instance Learning for Whole Slide
+//! Image Classification", NeurIPS 2021. The common stem stands in for the original's first layer.
+//!
+//! ```text
+//! T = [class token; the patches, with the first ones repeated to fill a square]
+//! T += Nys(LN(T));   the square += three depthwise convolutions of itself;   T += Nys(LN(T))
+//! logits = fc(LN(T_0))
+//!
+//! Nys(U):  zero rows go in front of U until m groups divide it;  q̃, k̃ are the group means of q, k
+//!          A1 = softmax(q k̃ᵀ/√e),  A2 = softmax(q̃ k̃ᵀ/√e),  A3 = softmax(q̃ kᵀ/√e),  Z ≈ A2⁺
+//!          dropout(out(A1 Z A3 v + conv(v)))
+//! ```
+//!
+//! Only the class token's row of the second layer is ever read, so only that row is computed.
+
+use milbench_core::spec::{Fault, Fraction, ModelTraits};
+use serde::{Deserialize, Serialize};
+use tch::Tensor;
+
+use super::{Entry, check_heads};
+use crate::{
+    layers::{LayerNorm, Linear},
+    model::{MilModel, ModelConfig, Pass, Summary},
+    ops,
+    params::{Init, Scope},
+};
+
+pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
+
+const HEADS: i64 = 8;
+const CONV_TAPS: i64 = 33;
+const INVERSE_ITERATIONS: i64 = 6;
+/// The sides of the position layer's kernels, by the authors' names.
+const POSITION_KERNELS: [(&str, i64); 3] = [("proj", 7), ("proj1", 5), ("proj2", 3)];
+
+#[derive(Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Config {
+    dropout: Fraction,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { dropout: Fraction(0.1) }
+    }
+}
+
+impl ModelConfig for Config {
+    const NAME: &'static str = "transmil";
+    const TRAITS: ModelTraits = ModelTraits { mixable: true, order_invariant: false };
+
+    fn check(&self, dim: i64) -> Result<(), Fault> {
+        let hint = format!("give the cohort a `width` that is a multiple of {HEADS} and below {dim}");
+        check_heads(dim, HEADS).map_err(|fault| fault.hint(hint))
+    }
+
+    fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
+        Box::new(TransMil {
+            class_token: scope.param("cls_token", &[1, 1, dim], Init::Normal(1.0)),
+            first: Nystrom::new(&scope.sub("layer1"), dim),
+            position: Position::new(&scope.sub("pos_layer"), dim),
+            second: Nystrom::new(&scope.sub("layer2"), dim),
+            norm: LayerNorm::new(&scope.sub("norm"), dim),
+            classifier: Linear::new(&scope.sub("_fc2"), dim, outputs),
+            dropout: self.dropout.0,
+        })
+    }
+}
+
+struct TransMil {
+    class_token: Tensor,
+    first: Nystrom,
+    position: Position,
+    second: Nystrom,
+    norm: LayerNorm,
+    classifier: Linear,
+    dropout: f64,
+}
+
+/// The side of the smallest square that holds the patches.
+fn side(patches: i64) -> i64 {
+    (patches - 1).isqrt() + 1
+}
+
+impl TransMil {
+    /// The class token, and all the tokens, as they enter the second layer.
+    fn tokens(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        let patches = ops::rows(bag);
+        let side = side(patches);
+        let tokens = Tensor::cat(&[&self.class_token.squeeze_dim(0), bag, &bag.narrow(0, 0, side * side - patches)], 0);
+        let tokens = pass.dropout(self.first.all_rows(&tokens), self.dropout) + tokens;
+        let [class_token, square] = tokens.split_with_sizes([1, side * side], 0).try_into().expect("two parts");
+        let square = self.position.forward(&square.view([side, side, -1]), pass).flatten(0, 1);
+        let tokens = Tensor::cat(&[&class_token, &square], 0);
+        (class_token, tokens)
+    }
+}
+
+impl MilModel for TransMil {
+    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+        let (class_token, tokens) = self.tokens(bag, pass);
+        Summary(vec![class_token + pass.dropout(self.second.first_row(&tokens), self.dropout)])
+    }
+
+    fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
+        self.classifier.forward(&self.norm.forward(&summary.0[0])).view(-1)
+    }
+
+    /// The class token's attention in the second layer, averaged over heads, without its negative part.
+    fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+        let (u, padding) = self.second.padded(&self.tokens(bag, pass).1);
+        let attention = self.second.attention_of_row(&u, padding, &self.second.qkv.split());
+        let scores = attention.mean_dim(0, false, None).narrow(0, padding + 1, ops::rows(bag)).relu();
+        let scores = &scores + scores.sum(None).eq(0.0);
+        &scores / scores.sum(None)
+    }
+
+    fn macs(&self, patches: i64) -> i64 {
+        let square = side(patches).pow(2);
+        let layers = self.first.macs(square + 1) + self.position.macs(square) + self.second.macs(square + 1);
+        layers + self.norm.macs(square + 1) + self.classifier.macs(1)
+    }
+}
+
+/// The pyramid position encoding: weights and biases of three depthwise convolutions.
+struct Position([(Tensor, Tensor); 3]);
+
+impl Position {
+    fn new(scope: &Scope, dim: i64) -> Self {
+        Self(POSITION_KERNELS.map(|(name, side)| {
+            let (scope, init) = (scope.sub(name), Init::fan_in(side * side));
+            (scope.param("weight", &[dim, 1, side, side], init), scope.param("bias", &[dim], init))
+        }))
+    }
+
+    /// All three read the same image, so they add up to one convolution.
+    fn forward(&self, image: &Tensor, pass: &mut Pass) -> Tensor {
+        let [(large, large_bias), (middle, middle_bias), (small, small_bias)] = &self.0;
+        let [kernel, bias] = pass.shared(large, || {
+            let grown = |kernel: &Tensor| kernel.constant_pad_nd([1; 4]);
+            [large + grown(&(middle + grown(small))), large_bias + middle_bias + small_bias]
+        });
+        ops::depthwise_conv(image, &kernel, Some(&bias)) + image
+    }
+
+    fn macs(&self, pixels: i64) -> i64 {
+        self.0.iter().map(|(weight, _)| pixels * weight.numel() as i64).sum()
+    }
+}
+
+/// LayerNorm and Nyström attention (Xiong et al., AAAI 2021).
+struct Nystrom {
+    norm: LayerNorm,
+    qkv: Linear,
+    /// One filter along the tokens for each head.
+    conv: Tensor,
+    out: Linear,
+    landmarks: i64,
+}
+
+impl Nystrom {
+    fn new(scope: &Scope, dim: i64) -> Self {
+        Self {
+            norm: LayerNorm::new(&scope.sub("norm"), dim),
+            qkv: Linear::without_bias(&scope.sub("attn.to_qkv"), dim, 3 * dim),
+            conv: scope.param("attn.res_conv.weight", &[HEADS, 1, CONV_TAPS, 1], Init::fan_in(CONV_TAPS)),
+            out: Linear::new(&scope.sub("attn.to_out.0"), dim, dim),
+            landmarks: dim / 2,
+        }
+    }
+
+    fn padding(&self, tokens: i64) -> i64 {
+        (-tokens).rem_euclid(self.landmarks)
+    }
+
+    /// U, and the number of zero rows in front of it.
+    fn padded(&self, tokens: &Tensor) -> (Tensor, i64) {
+        let padding = self.padding(ops::rows(tokens));
+        (self.norm.forward(tokens).constant_pad_nd([0, 0, padding, 0]), padding)
+    }
+
+    fn group_means(&self, rows: &Tensor) -> Tensor {
+        rows.view([self.landmarks, -1, ops::width(rows)]).mean_dim(1, false, None)
+    }
+
+    fn all_rows(&self, tokens: &Tensor) -> Tensor {
+        let (u, padding) = self.padded(tokens);
+        let [q, k, v] = self.qkv.split().map(|layer| layer.forward(&u));
+        let filters = self.conv.repeat_interleave_self_int(ops::width(&v) / HEADS, 0, None);
+        let residual = ops::depthwise_conv(&v.unsqueeze(1), &filters, None).squeeze_dim(1);
+
+        let (q_means, k_means) = (self.group_means(&q), self.group_means(&k));
+        let [q, k, v, q_means, k_means] = [q, k, v, q_means, k_means].map(|x| ops::split_heads(&x, HEADS));
+        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means));
+        let values = inverse.times(&ops::attention(&q_means, &k, &v));
+        let output = ops::merge_heads(&ops::attention(&q, &k_means, &values)) + residual;
+        self.out.forward(&output.slice(0, padding, None, 1))
+    }
+
+    /// That row of `A1 Z A3`: `[heads, rows of U]`.
+    fn attention_of_row(&self, u: &Tensor, row: i64, [to_q, to_k, _]: &[Linear; 3]) -> Tensor {
+        let k = to_k.forward(u);
+        let (q_means, k_means) = (to_q.forward(&self.group_means(u)), self.group_means(&k));
+        let [q, k, q_means, k_means] =
+            [to_q.forward(&u.narrow(0, row, 1)), k, q_means, k_means].map(|x| ops::split_heads(&x, HEADS));
+        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means));
+        let landmark_weights = inverse.after(&ops::attention_weights(&q, &k_means));
+        ops::matmul(&landmark_weights, &ops::attention_weights(&q_means, &k)).squeeze_dim(1)
+    }
+
+    /// Row 0 of [`Self::all_rows`]. Attention and convolution both weigh the rows of U, so U is pooled, then projected.
+    fn first_row(&self, tokens: &Tensor) -> Tensor {
+        let (u, row) = self.padded(tokens);
+        let layers = self.qkv.split();
+        let reach = CONV_TAPS / 2;
+        let taps = self.conv.view([HEADS, CONV_TAPS]).constant_pad_nd([row - reach, ops::rows(&u) - 1 - row - reach]);
+        let pooled = ops::matmul(&(self.attention_of_row(&u, row, &layers) + taps), &u);
+        let values = ops::matmul(&layers[2].weight.view([HEADS, -1, ops::width(&u)]), &pooled.unsqueeze(2));
+        self.out.forward(&values.view([1, -1]))
+    }
+
+    fn macs(&self, tokens: i64) -> i64 {
+        let (n, m, dim) = (tokens + self.padding(tokens), self.landmarks, self.out.inputs());
+        let scores = (2 * n + m) * m * dim;
+        let inverse = INVERSE_ITERATIONS * 4 * HEADS * m.pow(3);
+        let output = HEADS * n * m * m + 2 * n * m * dim + CONV_TAPS * n * dim;
+        self.norm.macs(tokens) + self.qkv.macs(n) + scores + inverse + output + self.out.macs(n)
+    }
+}
+
+/// Z after six steps of `Z ← Z p(A Z)`, where `p(Y) = (13 − 15Y + 7Y² − Y³)/4`, from `Z₀ = Aᵀ/c`.
+///
+/// Z is never formed. `Y = A Z` steps on by itself as `Y ← Y p(Y)`, so `Z = Z₀ p(Y₀) … p(Y₅)`, and these factors
+/// are symmetric and commute. Applying them to a thin matrix takes half the iteration's square products.
+struct PseudoInverse {
+    start: Tensor,
+    /// Each step's Y and Y².
+    steps: Vec<(Tensor, Tensor)>,
+}
+
+impl PseudoInverse {
+    fn new(a: &Tensor) -> Self {
+        // c is the largest row sum, which is 1, times the largest column sum of any head.
+        let start = (a * a.sum_dim_intlist(1, false, None).max().reciprocal()).transpose(1, 2);
+        let mut steps: Vec<(Tensor, Tensor)> = Vec::new();
+        for _ in 0..INVERSE_ITERATIONS {
+            let y = steps.last().map_or_else(|| ops::matmul(a, &start), |(y, square)| Self::factor(square, y, square));
+            let square = ops::matmul(&y, &y);
+            steps.push((y, square));
+        }
+        Self { start, steps }
+    }
+
+    /// `p(Y) B = (13B − 15YB + Y²(7B − YB))/4`, given Y², B and YB.
+    fn factor(square: &Tensor, b: &Tensor, yb: &Tensor) -> Tensor {
+        // `b.lerp(yb, t)` is `(1 − t)B + tYB` in one pass.
+        ops::matmul_add(6.0 / 4.0, square, &b.lerp(yb, -1.0 / 6.0), -2.0 / 4.0, &b.lerp(yb, 15.0 / 2.0))
+    }
+
+    fn factors_times(&self, b: &Tensor) -> Tensor {
+        self.steps.iter().fold(b.shallow_clone(), |b, (y, square)| Self::factor(square, &b, &ops::matmul(y, &b)))
+    }
+
+    /// `Z B`.
+    fn times(&self, b: &Tensor) -> Tensor {
+        ops::matmul(&self.start, &self.factors_times(b))
+    }
+
+    /// `B Z`.
+    fn after(&self, b: &Tensor) -> Tensor {
+        self.factors_times(&ops::matmul(b, &self.start).transpose(1, 2)).transpose(1, 2)
+    }
+}

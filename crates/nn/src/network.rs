@@ -1,0 +1,123 @@
+//! A model with what a run puts around it: the stem in front, and RankMix's patch classifier beside it.
+
+use milbench_core::{
+    random::Key,
+    spec::{Fault, Settings},
+};
+use tch::{Device, Tensor};
+
+use crate::{
+    criterion::Target,
+    layers::{Linear, PatchClassifier},
+    model::{Clipping, MilModel, Pass, Summary},
+    models::{self, Configured},
+    params::Parameters,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    /// Features per patch.
+    pub dim: i64,
+    /// Wider features pass through a stem of this width.
+    pub width: i64,
+    pub outputs: i64,
+}
+
+pub struct Network {
+    stem: Option<Linear>,
+    model: Box<dyn MilModel>,
+    /// Added for RankMix, unless the model has its own.
+    ranker: Option<PatchClassifier>,
+    pub parameters: Parameters,
+}
+
+impl Network {
+    /// Whether [`Self::new`] would succeed, without making any parameter.
+    pub fn check(settings: &Settings, shape: Shape) -> Result<(), Fault> {
+        Self::configure(settings, shape).map(drop)
+    }
+
+    /// The model's options, and the width of its input.
+    fn configure(settings: &Settings, shape: Shape) -> Result<(Box<dyn Configured>, i64), Fault> {
+        let config = models::configure(&settings.model, &settings.options)?;
+        let dim = if config.has_own_stem() { shape.dim } else { shape.dim.min(shape.width) };
+        config.check(dim)?;
+        Ok((config, dim))
+    }
+
+    pub fn new(settings: &Settings, shape: Shape, key: Key, device: Device) -> Result<Self, Fault> {
+        let (config, dim) = Self::configure(settings, shape)?;
+        let ((stem, model, ranker), parameters) = Parameters::collect(key, device, |scope| {
+            let stem = (dim < shape.dim).then(|| Linear::new(&scope.sub("stem"), shape.dim, dim));
+            let model = config.build(scope, dim, shape.outputs);
+            let needs_ranker = settings.augment.rankmix.is_some() && model.patch_classifier().is_none();
+            (stem, model, needs_ranker.then(|| PatchClassifier::new(&scope.sub("ranker"), dim, shape.outputs)))
+        });
+        Ok(Self { stem, model, ranker, parameters })
+    }
+
+    fn stem(&self, bag: &Tensor) -> Tensor {
+        self.stem.as_ref().map_or_else(|| bag.shallow_clone(), |stem| stem.forward(bag))
+    }
+
+    pub fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+        self.model.encode(&self.stem(bag), pass)
+    }
+
+    pub fn classify(&self, summary: &Summary, pass: &mut Pass) -> Tensor {
+        self.model.classify(summary, pass)
+    }
+
+    pub fn logits(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+        self.classify(&self.encode(bag, pass), pass)
+    }
+
+    pub fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+        self.model.patch_scores(&self.stem(bag), pass)
+    }
+
+    /// `[patches, classes]`, if the network was built for RankMix or its model classifies patches anyway.
+    pub fn patch_logits(&self, bag: &Tensor) -> Option<Tensor> {
+        Some(self.ranker.as_ref().or(self.model.patch_classifier())?.logits(&self.stem(bag)))
+    }
+
+    pub fn summary_loss(&self, summary: &Summary, target: &Target, pass: &mut Pass) -> Tensor {
+        self.model.loss(summary, &self.classify(summary, pass), target)
+    }
+
+    /// The model's loss; with an added patch classifier, the mean of that and its top patches' loss, as in DSMIL.
+    pub fn loss(&self, bag: &Tensor, target: &Target, pass: &mut Pass) -> Tensor {
+        let bag = self.stem(bag);
+        let loss = self.summary_loss(&self.model.encode(&bag, pass), target, pass);
+        match &self.ranker {
+            Some(ranker) => (loss + target.loss(&ranker.top(&bag).1)) * 0.5,
+            None => loss,
+        }
+    }
+
+    /// What the optimiser is given: one entry for each parameter, clipped if the model asks for it.
+    pub fn gradients(&self, loss: &Tensor) -> Vec<Option<Tensor>> {
+        let mut gradients = self.parameters.gradients(loss);
+        let Some(Clipping { max_norm, groups }) = self.model.clipping() else { return gradients };
+        for prefix in groups {
+            let members = self
+                .parameters
+                .list
+                .iter()
+                .zip(&mut gradients)
+                .filter(|(parameter, _)| parameter.name.starts_with(prefix));
+            let members: Vec<&mut Tensor> = members.filter_map(|(_, gradient)| gradient.as_mut()).collect();
+            if !members.is_empty() {
+                let norm = Tensor::stack(&members.iter().map(|gradient| gradient.norm()).collect::<Vec<_>>(), 0).norm();
+                let factor = ((norm + 1e-6) / max_norm).reciprocal().clamp_max(1.0);
+                members.into_iter().for_each(|gradient| *gradient = &*gradient * &factor);
+            }
+        }
+        gradients
+    }
+
+    /// The textbook count for one prediction, with the stem.
+    pub fn macs(&self, patches: i64) -> i64 {
+        self.stem.as_ref().map_or(0, |stem| stem.macs(patches)) + self.model.macs(patches)
+    }
+}
