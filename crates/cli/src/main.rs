@@ -19,6 +19,10 @@ use milbench_core::problem::Problems;
 
 use crate::args::{Args, Command};
 
+/// It also replaces `malloc` for libtorch, which on small bags spends a tenth of a step there.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The input is wrong, and nothing was trained. clap uses the same status.
 const BAD_INPUT: u8 = 2;
 

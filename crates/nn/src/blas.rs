@@ -6,7 +6,7 @@
 //! several threads, the call goes on to MKL unchanged.
 
 use std::{
-    arch::x86_64::__cpuid,
+    arch::x86_64::*,
     cell::RefCell,
     ffi::{CStr, c_char, c_int, c_void},
     mem::transmute,
@@ -39,12 +39,12 @@ struct Strided(*const f32, isize, isize);
 
 impl Strided {
     fn column_major(data: *const f32, leading: c_int, transposed: bool) -> Self {
-        let matrix = Self(data, 1, leading as isize);
-        if transposed { matrix.transpose() } else { matrix }
+        if transposed { Self(data, leading as isize, 1) } else { Self(data, 1, leading as isize) }
     }
 
-    fn transpose(self) -> Self {
-        Self(self.0, self.2, self.1)
+    /// The part from this row and column on.
+    fn starting_at(self, row: usize, column: usize) -> Self {
+        Self(self.0.wrapping_offset(row as isize * self.1 + column as isize * self.2), self.1, self.2)
     }
 }
 
@@ -80,31 +80,78 @@ unsafe fn product([m, n, k]: [usize; 3], alpha: f32, a: Strided, b: Strided, bet
     }
 }
 
-/// [`product`] for a column-major `c`, in whichever orientation is faster.
+/// [`product`], arranged around a transposed `a`: every linear layer has one, and gemm copies it value by value.
 ///
 /// # Safety
-/// As for [`product`].
+/// As for [`product`]; `a` has a step of 1 along one axis, and the processor has AVX-512.
 unsafe fn multiply([m, n, k]: [usize; 3], alpha: f32, a: Strided, b: Strided, beta: f32, c: Strided) {
-    thread_local!(static SCRATCH: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) });
-    // gemm first copies a transposed `a`, which takes longer than the product when `b` has few columns.
-    // The transposed product copies `b` instead.
-    if a.1 == 1 || n == 1 || n > 64 || m < 4 * n || k < 64 {
-        // SAFETY: passed on from the caller.
-        return unsafe { product([m, n, k], alpha, a, b, beta, c) };
+    /// Up to this many outputs gemm takes dot products, which need no copy.
+    const DOT_OUTPUTS: usize = 256;
+    /// A block of `a` that stays in the second-level cache.
+    const BLOCK_ROWS: usize = 64;
+    const BLOCK_DEPTH: usize = 1024;
+    thread_local!(static BLOCK: RefCell<Vec<__m512>> = const { RefCell::new(Vec::new()) });
+
+    let blocks = |length: usize, step: usize| (0..length).step_by(step).map(move |at| (at, step.min(length - at)));
+    // SAFETY: the blocks tile the caller's matrices, and `block` has room for one.
+    unsafe {
+        if a.1 == 1 || n > 1024 || k == 0 {
+            product([m, n, k], alpha, a, b, beta, c);
+        } else if n <= 4 && b.1 == 1 && k >= 64 {
+            for (row, rows) in blocks(m, DOT_OUTPUTS / n) {
+                product([rows, n, k], alpha, a.starting_at(row, 0), b, beta, c.starting_at(row, 0));
+            }
+        } else {
+            BLOCK.with_borrow_mut(|block| {
+                block.resize(BLOCK_ROWS * BLOCK_DEPTH / LANES, _mm512_setzero_ps());
+                let block = block.as_mut_ptr().cast();
+                for (row, rows) in blocks(m, BLOCK_ROWS) {
+                    for (start, depth) in blocks(k, BLOCK_DEPTH) {
+                        let a = to_column_major(a.starting_at(row, start), rows, depth, block);
+                        let beta = if start == 0 { beta } else { 1.0 };
+                        product([rows, n, depth], alpha, a, b.starting_at(start, 0), beta, c.starting_at(row, 0));
+                    }
+                }
+            });
+        }
     }
-    SCRATCH.with_borrow_mut(|scratch| {
-        scratch.resize(scratch.len().max(m * n), 0.0);
-        // SAFETY: `scratch` holds n × m values, and `c` is written within its m × n.
-        unsafe {
-            product([n, m, k], alpha, b.transpose(), a.transpose(), 0.0, Strided(scratch.as_mut_ptr(), 1, n as isize));
-            for (row, values) in scratch.chunks_exact(n).take(m).enumerate() {
-                for (column, &value) in values.iter().enumerate() {
-                    let cell = c.0.cast_mut().add(row).offset(column as isize * c.2);
-                    *cell = if beta == 0.0 { value } else { value + beta * *cell };
+}
+
+const LANES: usize = 16;
+
+/// Copies a row-major matrix into `to`, a square of 16 × 16 at a time.
+///
+/// # Safety
+/// `from` is valid at this size, and `to` is aligned and has room for both sizes rounded up to 16.
+#[target_feature(enable = "avx512f")]
+unsafe fn to_column_major(from: Strided, rows: usize, columns: usize, to: *mut f32) -> Strided {
+    let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    let height = rows.next_multiple_of(LANES);
+    for row in (0..rows).step_by(LANES) {
+        for column in (0..columns).step_by(LANES) {
+            let inside = u16::MAX >> LANES.saturating_sub(columns - column);
+            let mut square = [_mm512_setzero_ps(); LANES];
+            for (index, line) in square.iter_mut().enumerate() {
+                let mask = if row + index < rows { inside } else { 0 };
+                // SAFETY: lanes outside the matrix are masked, and so not read.
+                *line = unsafe { _mm512_maskz_loadu_ps(mask, from.starting_at(row + index, column).0) };
+            }
+            // Riffling the two halves four times transposes the square.
+            for _ in 0..4 {
+                let before = square;
+                for index in 0..LANES / 2 {
+                    square[2 * index] = _mm512_permutex2var_ps(before[index], low, before[index + LANES / 2]);
+                    square[2 * index + 1] = _mm512_permutex2var_ps(before[index], high, before[index + LANES / 2]);
                 }
             }
+            for (index, line) in square.into_iter().enumerate() {
+                // SAFETY: within the rounded-up sizes.
+                unsafe { _mm512_store_ps(to.add((column + index) * height + row), line) };
+            }
         }
-    });
+    }
+    Strided(to, 1, height as isize)
 }
 
 /// Defines a BLAS symbol that runs `$body`, or else forwards to MKL.
@@ -172,10 +219,19 @@ mod tests {
 
     #[test]
     fn both_kernels_agree_with_float64_in_every_layout() {
-        let shapes =
-            [[1, 300, 70], [4, 512, 512], [300, 1, 70], [32, 1001, 96], [37, 41, 5], [65, 260, 130], [9, 9, 1]];
+        let shapes = [
+            [1, 300, 70],
+            [4, 512, 512],
+            [300, 1, 70],
+            [32, 1001, 96],
+            [37, 41, 5],
+            [65, 260, 130],
+            [9, 9, 1],
+            [7, 70, 2100],
+            [1100, 20, 33],
+        ];
         for use_gemm_crate in [true, false] {
-            USE_GEMM_CRATE.store(use_gemm_crate, Ordering::Relaxed);
+            USE_GEMM_CRATE.store(use_gemm_crate && is_x86_feature_detected!("avx512f"), Ordering::Relaxed);
             for ([m, n, k], layout) in shapes.into_iter().flat_map(|shape| (0..4).map(move |layout| (shape, layout))) {
                 // Narrowing leaves a gap after each row, as the heads of attention have.
                 let random =

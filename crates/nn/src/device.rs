@@ -85,13 +85,6 @@ pub fn prepare_process(threads: usize) {
     tch::set_num_threads(threads as i32);
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     crate::blas::choose_kernel(threads);
-    // By default glibc hands every slide-sized tensor back to the kernel, and each step faults its pages in anew.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: mallopt takes plain numbers and may be called at any time.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_MAX, 0);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, i32::MAX);
-    }
 }
 
 /// Waits for queued work, so that a clock can be read.
