@@ -128,10 +128,12 @@ fn choose_cohort(
     }
 }
 
-/// A cohort with every default, named after its feature folder. The flags supply its paths.
+/// A cohort with every default, named after its feature folder or, if that says nothing, the one above.
+/// The flags supply its paths.
 fn new_cohort(features: &Path) -> Result<Source> {
     let absolute = features.canonicalize().unwrap_or(features.to_owned());
-    let name = absolute.file_name().map(|name| name.to_string_lossy().into_owned());
+    let mut names = absolute.iter().rev().map(|name| name.to_string_lossy().into_owned());
+    let name = names.find(|name| !["features", "feats", "pt_files", "h5_files", "npy_files"].contains(&name.as_str()));
     Ok(Source {
         document: Document::new("the command line".into(), "{features: '', labels: ''}".into())?,
         stem: name.filter(|name| check_folder_name(name).is_ok()).unwrap_or_else(|| "cohort".into()),

@@ -95,7 +95,10 @@ impl Process {
     fn start(setup: &Setup) -> io::Result<Self> {
         // Linux's link stays valid when the program is rebuilt in the middle of a sweep.
         let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut child = Command::new(program).arg("worker").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut command = Command::new(program);
+        // Freed memory is kept for 10 s, not 1: a slide-sized step would otherwise fault its pages in anew.
+        command.arg("worker").env("MIMALLOC_PURGE_DELAY", "10000");
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
         let mut process = Self { child, input, output: BufReader::new(output) };
         send(&mut process.input, setup)?;

@@ -171,5 +171,5 @@ pub fn value_key(cell: &str) -> String {
 
 /// Whether a cell is one of the usual ways to write "unknown".
 pub fn is_blank(cell: &str) -> bool {
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"].contains(&cell.to_lowercase().as_str())
+    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"].contains(&cell.to_lowercase().as_str())
 }

@@ -205,9 +205,11 @@ interpose! {
 
 #[cfg(test)]
 mod tests {
-    use tch::{Kind, Tensor, kind::FLOAT_CPU};
+    use milbench_core::random::Key;
+    use tch::Kind;
 
     use super::*;
+    use crate::params::Init;
 
     #[test]
     fn libtorch_finds_our_symbols_before_its_own() {
@@ -234,8 +236,9 @@ mod tests {
             USE_GEMM_CRATE.store(use_gemm_crate && is_x86_feature_detected!("avx512f"), Ordering::Relaxed);
             for ([m, n, k], layout) in shapes.into_iter().flat_map(|shape| (0..4).map(move |layout| (shape, layout))) {
                 // Narrowing leaves a gap after each row, as the heads of attention have.
-                let random =
-                    |rows: i64, columns: i64| Tensor::randn([3, rows, columns + 2], FLOAT_CPU).narrow(2, 1, columns);
+                let random = |rows: i64, columns: i64| {
+                    Init::Normal(1.0).draw(&[3, rows, columns + 2], Key::new(rows as u64)).narrow(2, 1, columns)
+                };
                 let matrix = |rows, columns, flip| {
                     if flip { random(columns, rows).transpose(1, 2) } else { random(rows, columns) }
                 };

@@ -32,14 +32,14 @@ impl Init {
         Self::Normal((2.0 / (inputs + outputs) as f64).sqrt())
     }
 
-    fn draw(self, count: i64, key: Key) -> Vec<f32> {
+    pub fn draw(self, shape: &[i64], key: Key) -> Tensor {
         let mut rng = key.rng();
         let mut value = || match self {
             Self::Constant(value) => value,
             Self::Uniform(bound) => (2.0 * rng.random::<f32>() - 1.0) * bound as f32,
             Self::Normal(sd) => rng.sample::<f32, _>(StandardNormal) * sd as f32,
         };
-        (0..count).map(|_| value()).collect()
+        Tensor::from_slice(&(0..shape.iter().product::<i64>()).map(|_| value()).collect::<Vec<_>>()).view(shape)
     }
 }
 
@@ -58,8 +58,7 @@ impl Scope<'_> {
 
     pub fn param(&self, name: &str, shape: &[i64], init: Init) -> Tensor {
         let name = format!("{}{name}", self.prefix);
-        let values = init.draw(shape.iter().product(), self.key.child(&name));
-        let tensor = Tensor::from_slice(&values).view(shape).to(self.device).detach().set_requires_grad(true);
+        let tensor = init.draw(shape, self.key.child(&name)).to(self.device).detach().set_requires_grad(true);
         let mut made = self.made.borrow_mut();
         assert!(made.iter().all(|(other, _)| *other != name), "two parameters are called {name}");
         made.push((name, tensor.shallow_clone()));

@@ -271,3 +271,52 @@ impl PseudoInverse {
         self.factors_times(&ops::matmul(b, &self.start).transpose(1, 2)).transpose(1, 2)
     }
 }
+
+/// The golden vectors have 16 landmarks, fewer than the convolution's taps. These tests cover real widths.
+#[cfg(test)]
+mod tests {
+    use milbench_core::random::Key;
+    use tch::{Device, Kind};
+
+    use super::*;
+    use crate::params::Parameters;
+
+    fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
+        ((got - want).abs().max() / want.abs().max()).double_value(&[])
+    }
+
+    #[test]
+    fn the_class_token_alone_equals_the_first_of_all_rows() {
+        let (layer, _) = Parameters::collect(Key::new(0), Device::Cpu, |scope| Nystrom::new(scope, 128));
+        for count in [2, 17, 50, 64, 65, 290] {
+            let tokens = Init::Normal(1.0).draw(&[count, 128], Key::new(0));
+            assert!(
+                relative_error(&layer.first_row(&tokens), &layer.all_rows(&tokens).narrow(0, 0, 1)) < 1e-4,
+                "{count}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_factored_inverse_equals_the_iteration_in_float64() {
+        // From nearly uniform attention, which is nearly singular, to sharp.
+        for sharpness in [0.01, 1.0, 10.0] {
+            let a = (Init::Normal(1.0).draw(&[2, 256, 256], Key::new(0)) * sharpness).softmax(-1, None);
+            let exact = a.to_kind(Kind::Double);
+            let identity = Tensor::eye(256, (Kind::Double, Device::Cpu));
+            let largest_sum = |axis: i64| exact.sum_dim_intlist(axis, false, None).max();
+            let mut z = exact.transpose(1, 2) / (largest_sum(1) * largest_sum(2));
+            for _ in 0..INVERSE_ITERATIONS {
+                let y = exact.bmm(&z);
+                z = z.bmm(&(&identity * 13 - y.bmm(&(&identity * 15 - y.bmm(&(&identity * 7 - &y)))))) / 4;
+            }
+            let (inverse, b, z) =
+                (PseudoInverse::new(&a), Init::Normal(1.0).draw(&[2, 256, 64], Key::new(0)), z.to_kind(Kind::Float));
+            assert!(relative_error(&inverse.times(&b), &z.bmm(&b)) < 1e-3, "{sharpness}");
+            assert!(
+                relative_error(&inverse.after(&b.transpose(1, 2)), &b.transpose(1, 2).bmm(&z)) < 1e-3,
+                "{sharpness}"
+            );
+        }
+    }
+}

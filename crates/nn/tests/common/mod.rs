@@ -1,5 +1,7 @@
 #![allow(dead_code)] // Each test program uses its own part of this.
 
+pub mod cohort;
+
 use std::path::PathBuf;
 
 use milbench_core::{
@@ -12,6 +14,7 @@ use milbench_nn::{
     device::{self, Device, Request},
     model::Pass,
     network::{Network, Shape},
+    params::Init,
 };
 use serde_json::Value;
 use tch::Tensor;
@@ -53,6 +56,11 @@ pub fn target(loss: Loss, classes: usize, label: usize) -> Target {
 
 pub fn evaluation() -> Pass {
     Pass::evaluation(Key::new(0).rng())
+}
+
+/// Seeded N(0, 1) values.
+pub fn noise(shape: &[i64]) -> Tensor {
+    Init::Normal(1.0).draw(shape, Key::new(0)).to(device().tch())
 }
 
 pub fn largest(tensor: &Tensor) -> f64 {

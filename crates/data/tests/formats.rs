@@ -1,0 +1,115 @@
+//! Feature files as PyTorch, NumPy and h5py write them (see `make_fixtures.py`), and the store that converts them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use milbench_core::random::Key;
+use milbench_data::{
+    FeatureStore, Scaling,
+    formats::{self, Matrix},
+};
+use rand::RngExt;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+fn good_files() -> Vec<PathBuf> {
+    let mut files: Vec<PathBuf> = fs::read_dir(fixture("good")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    assert!(files.len() >= 36);
+    files
+}
+
+fn the_bag() -> Matrix {
+    Matrix { patches: 70, dim: 3, values: (-100..110).map(|value| value as f32 / 4.0).collect() }
+}
+
+#[test]
+fn every_layout_and_type_gives_the_same_bag() {
+    for file in good_files() {
+        assert_eq!(formats::read(&file).map_err(|error| format!("{error:#}")), Ok(the_bag()), "{}", file.display());
+    }
+}
+
+#[test]
+fn a_file_that_is_no_bag_is_refused_with_the_reason() {
+    for (file, reason) in [
+        ("object.pt", "holds a Python object (\"datetime.date\")"),
+        ("legacy.pt", "PyTorch 1.6 or later"),
+        ("integers.pt", "torch.LongStorage"),
+        ("expanded.pt", "claims more values than it holds"),
+        ("empty.pt", "is empty (shape [0, 3])"),
+        ("vector.npy", "has shape [3]"),
+        ("object.npy", "features are floating-point"),
+        ("overflow.npy", "inf at row 1, column 0"),
+        ("nan.h5", "NaN at row 33, column 1 (counting from 0); values that are not finite: 2"),
+        ("coords.h5", "coordinates but no features"),
+        ("huge.h5", "the limits are"),
+    ] {
+        let message = format!("{:#}", formats::read(&fixture(&format!("bad/{file}"))).unwrap_err());
+        assert!(message.contains(reason), "{file}: {message}");
+    }
+}
+
+#[test]
+fn a_file_that_is_cut_short_never_gives_other_values() {
+    let folder = tempfile::tempdir().unwrap();
+    for file in good_files() {
+        let (bytes, copy) = (fs::read(&file).unwrap(), folder.path().join(file.file_name().unwrap()));
+        for length in (0..bytes.len()).step_by(bytes.len() / 23).chain([bytes.len() - 1]) {
+            fs::write(&copy, &bytes[..length]).unwrap();
+            assert!(formats::read(&copy).ok().is_none_or(|bag| bag == the_bag()), "{} at {length}", file.display());
+        }
+    }
+}
+
+#[test]
+fn damage_to_a_pt_file_is_noticed() {
+    let (folder, mut rng) = (tempfile::tempdir().unwrap(), Key::new(0).rng());
+    let (bytes, copy) = (fs::read(fixture("good/dict.pt")).unwrap(), folder.path().join("bag.pt"));
+    for _ in 0..2000 {
+        let mut damaged = bytes.clone();
+        damaged[rng.random_range(..bytes.len())] = rng.random();
+        fs::write(&copy, damaged).unwrap();
+        assert!(formats::read(&copy).ok().is_none_or(|bag| bag == the_bag()));
+    }
+}
+
+#[test]
+fn the_store_converts_once_and_notices_changes() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, source) = (FeatureStore::open(folder.path()).unwrap(), folder.path().join("bag.npy"));
+    let stored_file = || fs::read_dir(folder.path().join("features")).unwrap().next().unwrap().unwrap().path();
+    let inode = || std::os::unix::fs::MetadataExt::ino(&stored_file().metadata().unwrap());
+    let mut bytes = fs::read(fixture("good/f4.npy")).unwrap();
+    fs::write(&source, &bytes).unwrap();
+    let (first, first_inode) = (store.convert(&source).unwrap(), inode());
+    let mapped = first.map().unwrap();
+    assert_eq!((store.convert(&source).unwrap(), inode()), (first.clone(), first_inode));
+
+    // The same size, and an older time, as `cp -p` of another version leaves it.
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(&source, &bytes).unwrap();
+    fs::File::options().write(true).open(&source).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    let second = store.convert(&source).unwrap();
+    assert_ne!(second.map().unwrap().values(), the_bag().values);
+    assert_eq!(mapped.values(), the_bag().values, "a run in flight keeps the bag that it started with");
+    assert!(first.map().is_err(), "a run that starts later must not get other values than were checked");
+
+    fs::write(stored_file(), "cut short").unwrap();
+    assert_eq!(store.convert(&source).unwrap(), second);
+}
+
+#[test]
+fn scaling_has_the_mean_and_deviation_of_all_patches() {
+    let folder = tempfile::tempdir().unwrap();
+    let bag = FeatureStore::open(folder.path()).unwrap().convert(&fixture("good/f4.npy")).unwrap().map().unwrap();
+    let scaling = Scaling::fit(&[&bag, &bag]);
+    assert_eq!(scaling.mean, [0.875, 1.125, 1.375]);
+    // 70 values in steps of 0.75.
+    let sd = 0.75 * ((70.0f32 * 70.0 - 1.0) / 12.0).sqrt();
+    assert!(scaling.inverse_sd.iter().all(|inverse| (inverse * sd - 1.0).abs() < 1e-6));
+}

@@ -1,0 +1,159 @@
+//! The protocol, as the training loop carries it out.
+
+mod common;
+
+use common::{cohort::Planted, *};
+use milbench_core::{
+    run::{RunRecord, SelectedEpoch},
+    task::metrics,
+};
+use milbench_nn::network::Shape;
+use serde_json::{Value, json};
+use tch::Tensor;
+
+fn cohort() -> Planted {
+    Planted::new(40, 2, |slide| 10 + slide % 7)
+}
+
+fn small_slot_mil(augment: Value, train: Value) -> Value {
+    json!({"model": "slot-mil", "options": {"slots": 4, "hidden": 32, "heads": 4}, "augment": augment, "train": train})
+}
+
+fn by_epoch(record: RunRecord) -> Vec<SelectedEpoch> {
+    let mut epochs = record.selected;
+    epochs.sort_by_key(|selected| selected.epoch);
+    epochs
+}
+
+#[test]
+fn the_best_validation_epochs_are_tested_with_their_own_weights() {
+    let cohort = cohort();
+    let record = |best: u32| {
+        let mut run = cohort.run(json!({"model": "abmil", "train": {"epochs": 14, "best_epochs": best, "lr": 1e-3}}));
+        run.test = run.val.iter().map(|example| example.slide).collect();
+        cohort.train(&run).selected
+    };
+    let (all, ten) = (record(100), record(10));
+    assert_eq!(all.len(), 14);
+    assert_eq!(ten, all[..10]);
+    assert!(all.is_sorted_by(|a, b| a.validation.best_first(&b.validation).is_le()));
+    let labels: Vec<usize> = (20..30).map(|slide| slide % 2).collect();
+    assert!(all.iter().all(|selected| metrics::nll(&labels, &selected.test) == selected.validation.nll));
+}
+
+#[test]
+fn late_mix_leaves_the_first_epochs_as_they_were() {
+    let cohort = cohort();
+    let epochs = |augment| by_epoch(cohort.train(&cohort.run(small_slot_mil(augment, json!({"epochs": 10})))));
+    let (plain, mixed) =
+        (epochs(json!({"subsample": 0.5})), epochs(json!({"subsample": 0.5, "slot_mixup": {"late": 0.26}})));
+    assert_eq!(plain[..3], mixed[..3]);
+    assert_ne!(plain[3], mixed[3]);
+}
+
+#[test]
+fn self_training_starts_rankmix_from_trained_weights() {
+    let cohort = cohort();
+    let first_epoch_nll = |self_training| {
+        let settings = json!({"model": "abmil", "augment": {"rankmix": {"self_training": self_training}}, "train": {"epochs": 10, "lr": 3e-3}});
+        by_epoch(cohort.train(&cohort.run(settings)))[0].validation.nll
+    };
+    assert!(first_epoch_nll(true) < 0.5 * first_epoch_nll(false));
+}
+
+#[test]
+fn slot_mil_learns_under_submix_and_rankmix() {
+    let cohort = cohort();
+    for augment in [json!({"subsample": 0.6, "slot_mixup": {}}), json!({"rankmix": {"self_training": false}})] {
+        let record = cohort.train(&cohort.run(small_slot_mil(augment.clone(), json!({"epochs": 40, "lr": 3e-3}))));
+        let labels: Vec<usize> = (30..40).map(|slide| slide % 2).collect();
+        assert!(metrics::auc(&labels, &record.selected[0].test).unwrap() > 0.9, "{augment}");
+    }
+}
+
+#[test]
+fn scaling_is_fitted_on_the_training_bags_alone() {
+    let mut cohort = cohort();
+    let mut run = cohort.run(json!({"model": "mean", "train": {"epochs": 1}}));
+    run.standardize = true;
+    let predictions = |cohort: &Planted| cohort.train(&run).selected.remove(0).test;
+    let before = predictions(&cohort);
+
+    for slide in [run.val[0].slide, run.test[0]] {
+        cohort.values[slide].iter_mut().for_each(|value| *value += 100.0);
+    }
+    let after = predictions(&cohort);
+    assert_ne!(after[0], before[0]);
+    assert_eq!(after[1..], before[1..]);
+
+    // Standardising undoes a change of units. A power of two changes no digit.
+    cohort.values.iter_mut().flatten().for_each(|value| *value *= 64.0);
+    assert_eq!(predictions(&cohort), after);
+}
+
+#[test]
+fn a_loss_that_is_not_finite_fails_the_run() {
+    let cohort = cohort();
+    let error = cohort.try_train(&cohort.run(json!({"model": "dsmil", "train": {"lr": 1e30}}))).unwrap_err();
+    assert_eq!(error.to_string(), "the training loss became NaN in epoch 0");
+}
+
+#[test]
+fn parameters_start_as_in_pytorch() {
+    let uniform = |bound: f64| bound / 3f64.sqrt();
+    for (model, name, sd) in [
+        ("abmil", "stem.weight", uniform(1024f64.powf(-0.5))),
+        ("abmil", "stem.bias", uniform(1024f64.powf(-0.5))),
+        ("dsmil", "b_classifier.fcc.weight", uniform(1024f64.powf(-0.5))),
+        ("transmil", "cls_token", 1.0),
+        ("transmil", "pos_layer.proj1.weight", uniform(0.2)),
+        ("ilra", "gab_blocks.0.project_forward.fc_k.weight", (2.0f64 / 640.0).sqrt()),
+        ("ilra", "gab_blocks.0.latent", uniform((6.0f64 / (128.0 * 65.0)).sqrt())),
+        ("ilra", "pooling.mha.multihead_attn.in_proj_weight", uniform((6.0f64 / 512.0).sqrt())),
+        ("ilra", "pooling.mha.multihead_attn.out_proj.bias", 0.0),
+        ("slot-mil", "pool.inducing", uniform((6.0f64 / 528.0).sqrt())),
+    ] {
+        let parameters = network(json!({"model": model}), Shape { dim: 1024, width: 512, outputs: 2 }).parameters;
+        let values = &parameters.list.iter().find(|parameter| parameter.name == name).unwrap().tensor;
+        let root_mean_square = values.square().mean(None).sqrt().double_value(&[]);
+        assert!((root_mean_square - sd).abs() <= 0.08 * sd, "{model} {name}: {root_mean_square} is not {sd}");
+    }
+}
+
+/// The golden vectors have only the hybrid softmax, and no stem.
+#[test]
+fn folded_slot_mil_equals_the_literal_form_behind_a_stem() {
+    for (normalize, over_patches) in [("patches", 4), ("hybrid", 2), ("slots", 0)] {
+        let options = json!({"slots": 3, "hidden": 32, "heads": 4, "normalize": normalize});
+        let network =
+            network(json!({"model": "slot-mil", "options": options}), Shape { dim: 20, width: 12, outputs: 2 });
+        let parameters = &network.parameters;
+        parameters.restore(&(noise(&parameters.flat.size()) * 0.3));
+        let get = |name: &str| &parameters.list.iter().find(|parameter| parameter.name == name).unwrap().tensor;
+        let affine = |name: &str| [".weight", ".bias"].map(|part| get(&format!("{name}{part}")));
+        let linear = |name: &str, x: &Tensor| x.linear(affine(name)[0], Some(affine(name)[1]));
+        let norm = |name: &str, x: &Tensor| {
+            x.layer_norm([x.size()[1]], Some(affine(name)[0]), Some(affine(name)[1]), 1e-5, false)
+        };
+
+        let bag = noise(&[25, 20]);
+        let (q, x) =
+            (linear("pool.q", &norm("pool.norm_q", get("pool.inducing"))), norm("pool.norm_kv", &linear("stem", &bag)));
+        let heads = (0..4).map(|head| {
+            let [q, k, v] = [&q, &linear("pool.k", &x), &linear("pool.v", &x)].map(|all| all.narrow(1, 8 * head, 8));
+            let scores = q.matmul(&k.tr()) / 8f64.sqrt();
+            let shares = if head < over_patches { scores.softmax(1, None) } else { scores.softmax(0, None) + 1e-8 };
+            (&shares / shares.sum_dim_intlist(1, true, None)).matmul(&v)
+        });
+        let z = Tensor::cat(&heads.collect::<Vec<_>>(), 1) + &q;
+        let literal = linear("pool.ff", &norm("pool.norm_ff", &z)).relu() + z;
+        let folded = network.encode(&bag, &mut evaluation()).0.remove(0);
+        assert_close(&folded, &literal, normalize);
+
+        let [got, want] = [folded, literal].map(|slots| parameters.gradients(&slots.sin().sum(None)));
+        for ((parameter, got), want) in parameters.list.iter().zip(got).zip(want) {
+            let [got, want] = [got, want].map(|gradient| gradient.unwrap_or(parameter.tensor.zeros_like()));
+            assert_close(&got, &want, &parameter.name);
+        }
+    }
+}
