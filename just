@@ -7,4 +7,4 @@ version=1.59.0
 
 folder="$cache/just-$version"
 [ -d "$folder" ] || install_wheels "$folder" "rust-just==$version"
-exec "$folder/bin/just" --justfile "$root/justfile" "$@"
+exec "$folder/bin/just" --justfile "$root/justfile" "${@:---list}"

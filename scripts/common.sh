@@ -13,19 +13,16 @@ need() {
 }
 
 # install_wheels FOLDER PIP_ARGUMENT...: fills FOLDER, which exists only once it is complete.
-install_wheels() {
-    local folder=$1 partial
+install_wheels() (
+    folder=$1
     shift
     need "Python 3 with pip, to download its tools (Debian: apt install python3-pip)" python3 -m pip --version
     mkdir -p "$cache"
     partial=$(mktemp -d "$cache/partial.XXXXXX")
+    trap 'rm -rf "$partial"' EXIT
     echo "Downloading $(basename "$folder") into $cache" >&2
     # Wheels are unpacked in TMPDIR, which is too small for them on many clusters.
-    if ! TMPDIR=$partial PIP_ROOT_USER_ACTION=ignore \
-        python3 -m pip install --quiet --no-compile --no-cache-dir --target "$partial/wheels" "$@" >&2; then
-        rm -rf "$partial"
-        exit 1
-    fi
+    TMPDIR=$partial PIP_ROOT_USER_ACTION=ignore PIP_REQUIRE_VIRTUALENV=false \
+        python3 -m pip install --quiet --no-user --no-compile --no-cache-dir --target "$partial/wheels" "$@" >&2
     [ -d "$folder" ] || mv "$partial/wheels" "$folder"
-    rm -rf "$partial"
-}
+)

@@ -15,13 +15,15 @@ fi
 
 flavour=${MILBENCH_TORCH:-$(nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo cpu)}
 folder="$cache/torch-$version-$flavour"
+# Only the wheel's C++ libraries are used, so any Python may fetch it.
+torch=(--python-version 3.12 --only-binary :all: "torch==$version")
 case "$flavour" in
 cuda)
-    [ -d "$folder" ] || install_wheels "$folder" "torch==$version"
+    [ -d "$folder" ] || install_wheels "$folder" "${torch[@]}"
     ;;
 cpu)
     # libtorch_cpu needs two of the CUDA wheels; leaving out the rest saves 4 GB.
-    [ -d "$folder" ] || install_wheels "$folder" --no-deps "torch==$version" \
+    [ -d "$folder" ] || install_wheels "$folder" --no-deps "${torch[@]}" \
         "nvidia-cuda-cupti==13.0.85; sys_platform == 'linux'" \
         "nvidia-cuda-runtime==13.0.96; sys_platform == 'linux'"
     # The build links CUDA whenever this library is there.

@@ -50,6 +50,11 @@ fn a_missing_file() {
         "table4 --features nowhere --labels none.csv",
         &["nowhere: no such folder", "none.csv: cannot be read"],
     );
+    project.write(
+        "mine.yaml",
+        "dataset: {features: faets, labels: labels.csv}\nfallback: ucsb-breast\nmethods: [{model: mean}]",
+    );
+    refused(&project, "mine.yaml", &["faets: no such folder"]);
     refused(&project, "table4 --dataset camelyon17", &["data/camelyon17: no such folder", "grand-challenge.org"]);
 }
 

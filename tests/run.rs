@@ -141,6 +141,12 @@ fn a_trial_never_replaces_the_real_table() {
     project.expect(2, "mine.yaml --set train.epochs=2 --name lung");
     assert_eq!(project.list("results/mine").len(), 3);
     assert_eq!(project.read("results/mine/lung/table.md"), real);
+
+    project.write("other/lung.yaml", "features: ../feats\nlabels: ../labels.csv");
+    assert!(project.expect(2, "mine.yaml --dataset other/lung.yaml").1.contains("another cohort, from mine.yaml"));
+    project.expect(0, "./mine.yaml");
+    let (table, _) = project.expect(0, "mine.yaml --set augment.subsample=0.5");
+    assert!(table.contains("That adds an augmentation to mean."), "{table}");
 }
 
 #[test]
@@ -165,10 +171,10 @@ fn a_killed_worker_costs_only_its_own_run() {
     };
 
     let project = Project::with_cohort();
-    project.write("mine.yaml", "methods: [{model: mean, train: {epochs: 1}}, {model: ilra, train: {epochs: 100000}}]");
+    project.write("mine.yaml", "methods: [{model: mean, train: {epochs: 1}}, {model: ilra, train: {epochs: 2000}}]");
     let mut command = project.command(&format!("mine.yaml {OWN_COHORT} --name t --jobs 1 --set split.folds=2"));
     let mut parent = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // Only the endless runs make a worker report this often.
+    // Only the long runs make a worker report this often. If none is seen, they end and the test fails.
     let is_training = |pid: &&str| {
         let io = fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
         io.lines().filter_map(|line| line.strip_prefix("syscw: ")).any(|writes| writes.parse::<u32>().unwrap() > 12)
@@ -192,7 +198,7 @@ fn an_undefined_auc_is_shown_as_undefined() {
     let project = Project::with_cohort();
     let flags = "--only Meanpool --set train.epochs=1 --set split.test.case_id=[p0,p2] --name t";
     let (table, _) = project.expect(0, &format!("table4 {OWN_COHORT} {flags}"));
-    assert!(table.contains("n/a") && table.contains("AUC is undefined"), "{table}");
+    assert!(table.contains("n/a") && table.contains("no slide of class `tumor`, so its AUC is undefined"), "{table}");
     assert_eq!(project.table("results/table4/t/summary.csv")[0]["auc_mean"], "");
 }
 

@@ -32,6 +32,8 @@ pub enum Home {
 #[derive(Clone)]
 pub struct Source {
     pub document: Document,
+    /// `None` for a built-in.
+    pub file: Option<PathBuf>,
     /// The file's name without its extension.
     pub stem: String,
     pub home: Home,
@@ -44,16 +46,16 @@ impl Home {
 
     /// A file of that name, or else a built-in.
     pub fn find(&self, kind: Kind, name: &str) -> Result<Source> {
-        let source = |path: &Path, document, home: fn(PathBuf) -> Self| Source {
-            document,
-            stem: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-            home: home(path.parent().map(Path::to_owned).unwrap_or_default()),
+        let source = |path: &Path, document, file: Option<PathBuf>| {
+            let folder = path.parent().map(Path::to_owned).unwrap_or_default();
+            let home = if file.is_some() { Self::OnDisk(folder) } else { Self::BuiltIn(folder) };
+            Source { document, file, stem: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), home }
         };
         let mut path = PathBuf::from(name);
         if let Self::OnDisk(folder) = self {
             path = folder.join(name);
             if path.is_file() {
-                return Ok(source(&path, Document::read(&path)?, Self::OnDisk));
+                return Ok(source(&path, Document::read(&path)?, Some(path.clone())));
             }
         }
         let (folder, noun) = match kind {
@@ -69,7 +71,7 @@ impl Home {
             return Err(problem.hint(suggest(name, &names)).into());
         };
         let text = String::from_utf8_lossy(file.contents()).into_owned();
-        Ok(source(file.path(), Document::new(format!("experiments/{}", file.path().display()), text)?, Self::BuiltIn))
+        Ok(source(file.path(), Document::new(format!("experiments/{}", file.path().display()), text)?, None))
     }
 
     /// Where a path in a spec points. Bundled data is unpacked into `store`; a built-in's other paths are read

@@ -24,6 +24,8 @@ pub struct Inputs {
     pub cohort: CohortSpec,
     /// The feature and label paths as the spec or the command line gave them.
     pub given_paths: [PathBuf; 2],
+    /// The file that describes the cohort, relative to `--out` if it lies under it.
+    pub cohort_file: Option<String>,
     pub rows: Vec<Row>,
     /// How many variants the experiment has before `--only`.
     pub all_variants: usize,
@@ -38,7 +40,7 @@ impl Inputs {
         let overrides = args.set.iter().map(|text| Override::new(text)).collect::<Result<Vec<_>>>()?;
         let source = Home::working_directory().find(Kind::Experiment, &args.spec)?;
         let experiment = ExperimentSpec::load(&source.document, &overrides)?;
-        let LoadedCohort { name: cohort_name, spec: cohort, given_paths } =
+        let LoadedCohort { name: cohort_name, spec: cohort, given_paths, file } =
             choose_cohort(args, &experiment, &source, &overrides)?;
         let rows = resolve_rows(&experiment, &source.document, &cohort.defaults, &overrides, &Registry)?;
         let all_variants = rows.iter().map(|row| row.variants.len()).sum();
@@ -53,8 +55,7 @@ impl Inputs {
             paths.chain(overrides.iter().map(Override::to_string)).chain(only).collect()
         };
         let experiment_name = experiment.name.map_or(source.stem, |name| name.0);
-        let folder =
-            results_folder(args, &cohort_name, &changes(|path| path.canonicalize().unwrap_or(path.to_owned())))?;
+        let folder = results_folder(args, &cohort_name, &changes(absolute))?;
         for name in [&experiment_name, &folder] {
             check_folder_name(name).map_err(Problem::new)?;
         }
@@ -67,6 +68,7 @@ impl Inputs {
             cohort_name,
             cohort,
             given_paths,
+            cohort_file: file.map(|file| relative_to(&args.out(), &file)),
             rows,
             all_variants,
         })
@@ -77,6 +79,7 @@ struct LoadedCohort {
     name: String,
     spec: CohortSpec,
     given_paths: [PathBuf; 2],
+    file: Option<PathBuf>,
 }
 
 impl LoadedCohort {
@@ -87,7 +90,12 @@ impl LoadedCohort {
         for (flag, path) in [(&args.features, &mut spec.features), (&args.labels, &mut spec.labels)] {
             *path = flag.clone().map_or_else(|| source.home.locate(path, &args.store()), Ok)?;
         }
-        Ok(Self { name: spec.name.clone().map_or_else(|| source.stem.clone(), |name| name.0), spec, given_paths })
+        Ok(Self {
+            name: spec.name.clone().map_or_else(|| source.stem.clone(), |name| name.0),
+            spec,
+            given_paths,
+            file: source.file.clone(),
+        })
     }
 }
 
@@ -114,9 +122,9 @@ fn choose_cohort(
             load(&Source { document: source.document.part("dataset"), ..source.clone() })?
         }
     };
-    match &experiment.fallback {
-        Some(fallback) if !has_feature_files(&own.spec.features) => {
-            let obtain = own.spec.obtain.as_deref().unwrap_or_default().trim();
+    // Only a cohort that has to be obtained may be absent. Any other missing folder is a mistyped path.
+    match (&experiment.fallback, own.spec.obtain.as_deref().map(str::trim)) {
+        (Some(fallback), Some(obtain)) if !has_feature_files(&own.spec.features) => {
             say!(
                 "{} has no features in {}, so this runs on {fallback}. {obtain}",
                 own.name,
@@ -131,11 +139,12 @@ fn choose_cohort(
 /// A cohort with every default, named after its feature folder or, if that says nothing, the one above.
 /// The flags supply its paths.
 fn new_cohort(features: &Path) -> Result<Source> {
-    let absolute = features.canonicalize().unwrap_or(features.to_owned());
-    let mut names = absolute.iter().rev().map(|name| name.to_string_lossy().into_owned());
+    let features = absolute(features);
+    let mut names = features.iter().rev().map(|name| name.to_string_lossy().into_owned());
     let name = names.find(|name| !["features", "feats", "pt_files", "h5_files", "npy_files"].contains(&name.as_str()));
     Ok(Source {
         document: Document::new("the command line".into(), "{features: '', labels: ''}".into())?,
+        file: None,
         stem: name.filter(|name| check_folder_name(name).is_ok()).unwrap_or_else(|| "cohort".into()),
         home: Home::working_directory(),
     })
@@ -168,4 +177,13 @@ fn results_folder(args: &RunArgs, cohort: &str, changes: &[String]) -> Result<St
         None if changes.is_empty() => Ok(cohort.to_owned()),
         None => Ok(format!("{cohort}-{}", &blake3::hash(changes.join("\n").as_bytes()).to_hex()[..8])),
     }
+}
+
+fn absolute(path: &Path) -> PathBuf {
+    Path::new(".").join(path).canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned())
+}
+
+fn relative_to(folder: &Path, file: &Path) -> String {
+    let file = absolute(file);
+    file.strip_prefix(absolute(folder)).unwrap_or(&file).display().to_string()
 }

@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use milbench_core::problem::{self, Problem};
 use milbench_nn::device::Device;
 
 use crate::{
@@ -30,9 +31,21 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// A seat for each setup. Its process starts with its first job.
-    pub fn new(setups: impl Iterator<Item = Setup>) -> Self {
-        Self { seats: setups.map(|setup| Seat { setup, process: None }).collect() }
+    /// A worker for each setup that can compute. One that cannot would fail run after run from the shared queue.
+    pub fn start(setups: impl Iterator<Item = Setup>) -> problem::Result<Self> {
+        let mut pool = Self { seats: setups.map(|setup| Seat { setup, process: None }).collect() };
+        let tried = pool.on_every_seat(|seat| seat.run(&Job::TryDevice, &|_| {}));
+        let faults = tried
+            .into_iter()
+            .filter_map(|(answer, device)| Some(format!("a worker cannot compute on {device}: {}", answer.err()?)));
+        let faults: Vec<String> = faults.collect();
+        pool.seats.retain(|seat| seat.process.is_some());
+        if pool.seats.is_empty() {
+            let hint = "a GPU must be free and of compute capability 7.5 or later; --device cpu needs none";
+            return Err(Problem::new(&faults[0]).hint(hint).into());
+        }
+        faults.iter().for_each(|fault| say!("Going on with fewer jobs, because {fault}"));
+        Ok(pool)
     }
 
     /// Ends every worker but the first.
@@ -53,15 +66,19 @@ impl Pool {
                 std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&index| index < count);
             queue.map(|index| (index, seat.run(&job(index), &|notice| watch(index, notice)))).collect::<Vec<_>>()
         };
-        let mut finished: Vec<_> = thread::scope(|scope| {
+        let mut finished: Vec<_> = self.on_every_seat(work).into_iter().flatten().collect();
+        finished.sort_by_key(|&(index, _)| index);
+        finished.into_iter().map(|(_, finished)| finished).collect()
+    }
+
+    fn on_every_seat<T: Send>(&mut self, work: impl Fn(&mut Seat) -> T + Sync) -> Vec<T> {
+        thread::scope(|scope| {
             let threads: Vec<_> = self.seats.iter_mut().map(|seat| scope.spawn(|| work(seat))).collect();
             threads
                 .into_iter()
-                .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
                 .collect()
-        });
-        finished.sort_by_key(|&(index, _)| index);
-        finished.into_iter().map(|(_, finished)| finished).collect()
+        })
     }
 }
 

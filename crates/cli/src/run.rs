@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use milbench_core::problem::{self, count};
 use milbench_data::{Cohort, FeatureStore};
+use milbench_nn::device::{Device, Request, no_gpu_hint};
 use milbench_report::{File, Results, RowResults, Slide, class_counts};
 
 use crate::{
@@ -26,8 +27,14 @@ use crate::{
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let start = Instant::now();
     let devices = args.device.resolve()?;
+    if args.device == Request::Auto && devices == [Device::Cpu] && Path::new("/dev/nvidiactl").exists() {
+        say!("This machine has an NVIDIA driver, but libtorch sees no GPU: {}.", no_gpu_hint());
+    }
     let inputs = Inputs::resolve(args)?;
     let [results_folder, plots_folder] = ["results", "plots"].map(|kind| args.out().join(kind).join(&inputs.folder));
+    if args.name.is_none() {
+        provenance::check_same_cohort(&results_folder, &inputs)?;
+    }
     files::check_writable(&results_folder)?;
     files::check_writable(&plots_folder)?;
     let cohort = load_cohort(&inputs, &args.store())?;
@@ -35,7 +42,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let resources = Resources::choose(args, devices, &plan);
     announce(&plan, &resources);
 
-    let results = gather(&plan, &resources, sweep(&plan, &resources));
+    let results = gather(&plan, &resources, sweep(&plan, &resources)?);
     // The files are written whether or not anyone still reads standard output.
     let _ = io::stdout().write_all(results.text().as_bytes());
     write_all(&results_folder, [results.tables()?, vec![provenance::file(&plan, &resources)?]].concat())?;
@@ -81,6 +88,7 @@ fn announce(Plan { inputs, cohort, runs }: &Plan, resources: &Resources) {
         sizes[sizes.len() / 2],
         cohort.dim(),
     );
+    say!("Read {}.", cohort.columns);
     cohort.notes.iter().for_each(|note| say!("{note}"));
     if cohort.unused_files > 0 {
         say!("Not used: the features of {} without a labelled row.", count(cohort.unused_files, "slide"));
@@ -98,7 +106,7 @@ fn gather(Plan { inputs, cohort, .. }: &Plan, resources: &Resources, rows: Vec<R
     });
     let width = inputs.cohort.width.get() as usize;
     let stem = (cohort.dim() > width).then(|| {
-        format!("A trained linear stem narrows the {} features to {width}; the costs include it.", cohort.dim())
+        format!("The {} features exceed the cohort's width of {width}, so each model has a trained stem; the costs include it.", cohort.dim())
     });
     Results {
         experiment: inputs.experiment_name.clone(),

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, num::NonZero, sync::Mutex};
 
+use milbench_core::problem;
 use milbench_nn::{Probe, device::Device};
 use milbench_report::{Outcome, RowResults, Trial, VariantResults};
 
@@ -37,18 +38,18 @@ impl Resources {
 }
 
 /// By row and variant.
-type Probes = HashMap<(usize, usize), Probe>;
+type Probes = HashMap<(usize, usize), Result<Probe, String>>;
 
-pub fn sweep(plan: &Plan, resources: &Resources) -> Vec<RowResults> {
+pub fn sweep(plan: &Plan, resources: &Resources) -> problem::Result<Vec<RowResults>> {
     let slides: Vec<_> = plan.cohort.slides.iter().map(|slide| (slide.id.clone(), slide.bag.clone())).collect();
     let devices = resources.devices.iter().cycle().take(resources.jobs);
     let mut pool =
-        Pool::new(devices.map(|&device| Setup { slides: slides.clone(), device, threads: resources.threads }));
+        Pool::start(devices.map(|&device| Setup { slides: slides.clone(), device, threads: resources.threads }))?;
 
     let probes = probe(plan, &mut pool);
     let mut outcomes = train(plan, &probes, &mut pool).into_iter();
     let rows = plan.inputs.rows.iter().enumerate().map(|(index, row)| {
-        let size = |variant| probes.get(&(index, variant)).map(|probe| probe.size);
+        let size = |variant| probes[&(index, variant)].clone().map(|probe| probe.size);
         let variants = row
             .variants
             .iter()
@@ -68,22 +69,18 @@ pub fn sweep(plan: &Plan, resources: &Resources) -> Vec<RowResults> {
         pool.keep_one();
         time(plan, &mut rows, &mut pool);
     }
-    rows
+    Ok(rows)
 }
 
 fn probe(plan: &Plan, pool: &mut Pool) -> Probes {
     let runs: Vec<RunId> = plan.runs.iter().copied().filter(|run| run.seed == 0 && run.fold == 0).collect();
     let answers = watched(plan, pool, "Sizing up", &runs, |run| Job::Probe(plan.spec(run)), |_| (1, 1.0));
-    let probes = runs.iter().zip(answers).filter_map(|(run, (answer, _))| match answer {
-        Ok(Answer::Probe(probe)) => Some(((run.row, run.variant), probe)),
-        _ => None,
-    });
-    probes.collect()
+    runs.iter().zip(answers).map(|(run, (answer, _))| ((run.row, run.variant), answer.map(Answer::probe))).collect()
 }
 
 /// In the order of the plan's runs.
 fn train(plan: &Plan, probes: &Probes, pool: &mut Pool) -> Vec<Outcome> {
-    let epoch_seconds = |run: RunId| probes.get(&(run.row, run.variant)).map_or(1e-3, |probe| probe.epoch_seconds);
+    let epoch_seconds = |run: RunId| probes[&(run.row, run.variant)].as_ref().map_or(1e-3, |probe| probe.epoch_seconds);
     let seconds = |index: usize| f64::from(plan.epochs(plan.runs[index])) * epoch_seconds(plan.runs[index]);
     let mut order: Vec<usize> = (0..plan.runs.len()).collect();
     order.sort_by(|&a, &b| seconds(b).total_cmp(&seconds(a)));
@@ -99,14 +96,11 @@ fn train(plan: &Plan, probes: &Probes, pool: &mut Pool) -> Vec<Outcome> {
 
     let mut answers: Vec<_> = order.into_iter().zip(answers).collect();
     answers.sort_by_key(|&(index, _)| index);
-    let outcomes = answers.into_iter().map(|(_, (answer, device))| {
-        let record =
-            answer.map(
-                |answer| if let Answer::Train(record) = answer { record } else { unreachable!("the job was to train") },
-            );
-        Outcome { record, device: device.to_string() }
-    });
-    outcomes.collect()
+    let outcome = |(_, (answer, device)): (_, Finished)| Outcome {
+        record: answer.map(Answer::record),
+        device: device.to_string(),
+    };
+    answers.into_iter().map(outcome).collect()
 }
 
 fn time(plan: &Plan, rows: &mut [RowResults], pool: &mut Pool) {
@@ -116,9 +110,7 @@ fn time(plan: &Plan, rows: &mut [RowResults], pool: &mut Pool) {
     for (run, (answer, _)) in
         runs.iter().zip(watched(plan, pool, "Timing", &runs, |run| Job::Time(plan.spec(run)), |_| (1, 1.0)))
     {
-        if let Ok(Answer::Time(timing)) = answer {
-            rows[run.row].timing = Some(timing);
-        }
+        rows[run.row].timing = Some(answer.map(Answer::timing));
     }
 }
 

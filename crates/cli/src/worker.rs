@@ -24,6 +24,7 @@ pub struct Setup {
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
+    TryDevice,
     Probe(RunSpec),
     Train(RunSpec),
     Time(RunSpec),
@@ -31,9 +32,25 @@ pub enum Job {
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
+    Ready,
     Probe(Probe),
     Train(RunRecord),
     Time(Timing),
+}
+
+/// Each kind of job has its own kind of answer.
+impl Answer {
+    pub fn probe(self) -> Probe {
+        if let Self::Probe(probe) = self { probe } else { unreachable!() }
+    }
+
+    pub fn record(self) -> RunRecord {
+        if let Self::Train(record) = self { record } else { unreachable!() }
+    }
+
+    pub fn timing(self) -> Timing {
+        if let Self::Time(timing) = self { timing } else { unreachable!() }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,7 +76,9 @@ pub fn serve() -> Result<()> {
         let job = serde_json::from_str(&line?)?;
         let answer = bags.as_ref().map_err(String::clone).and_then(|bags| {
             match catch_unwind(AssertUnwindSafe(|| work(job, bags, setup.device))) {
-                Ok(result) => result.map_err(|error| format!("{error:#}")),
+                Ok(result) => {
+                    result.map_err(|error| format!("{error:#}").lines().next().unwrap_or_default().to_owned())
+                }
                 Err(panic) => Err(crate::panic_message(&*panic)),
             }
         });
@@ -70,6 +89,7 @@ pub fn serve() -> Result<()> {
 
 fn work(job: Job, bags: &Bags, device: Device) -> Result<Answer> {
     match job {
+        Job::TryDevice => Ok(milbench_nn::device::try_out(device).map(|()| Answer::Ready)?),
         Job::Probe(run) => milbench_nn::probe(bags, &run, device).map(Answer::Probe),
         Job::Train(run) => milbench_nn::train(bags, &run, device, &mut || report(&Event::Epoch)).map(Answer::Train),
         Job::Time(run) => milbench_nn::time_epoch(bags, &run, device).map(Answer::Time),

@@ -1,8 +1,8 @@
 //! Stratified folds that never cut through a group of slides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
-use rand::seq::SliceRandom;
+use rand::RngExt;
 
 use crate::{
     problem::{Problem, Problems, Result, count},
@@ -68,32 +68,48 @@ fn slides(groups: &[Group]) -> Vec<usize> {
     slides
 }
 
-/// Deals groups, largest first, each to the part that is furthest below its share of the group's classes.
-fn stratify(members: &[Member], mut groups: Vec<Group>, shares: &[usize], key: Key) -> Vec<Vec<Group>> {
-    groups.shuffle(&mut key.rng());
-    groups.sort_by_key(|group| std::cmp::Reverse(group.len()));
+/// Deals groups, larger ones first, each to the part that is furthest below its share of the group's classes.
+fn stratify(members: &[Member], groups: Vec<Group>, shares: &[usize], key: Key) -> Vec<Vec<Group>> {
+    // Sizes are blurred, or groups that all differ in size, as sites do, would be dealt alike under every seed.
+    let mut rng = key.rng();
+    let mut groups: Vec<(f64, Group)> =
+        groups.into_iter().map(|group| (group.len() as f64 * rng.random_range(1.0..3.0), group)).collect();
+    groups.sort_by(|a, b| b.0.total_cmp(&a.0));
+
     let classes = members.iter().map(|member| member.label + 1).max().unwrap_or(0);
-    let mut totals = vec![0usize; classes];
-    for &slide in groups.iter().flatten() {
-        totals[members[slide].label] += 1;
+    let (mut totals, mut groups_left) = (vec![0usize; classes], vec![0; classes]);
+    for (class, slides) in groups.iter().flat_map(|(_, group)| class_counts(members, group)) {
+        totals[class] += slides;
+        groups_left[class] += 1;
     }
-    let mut held = vec![vec![0usize; classes]; shares.len()];
+    let mut held = vec![vec![0; classes]; shares.len()];
     let mut parts = vec![Vec::new(); shares.len()];
-    for group in groups {
-        let labels = || group.iter().map(|&slide| members[slide].label);
-        let fullness = |part: usize| {
-            let of_these_classes: f64 =
-                labels().map(|c| held[part][c] as f64 / (totals[c] * shares[part]) as f64).sum();
-            (of_these_classes, held[part].iter().sum::<usize>() as f64 / shares[part] as f64)
+    for (_, group) in groups {
+        let counts = class_counts(members, &group);
+        let rank = |part: usize| {
+            // A class's last groups go to the parts that still lack it.
+            let lacking = |class: usize| held.iter().filter(|of_part| of_part[class] == 0).count();
+            let needs_it = counts.keys().any(|&class| held[part][class] == 0 && groups_left[class] <= lacking(class));
+            // Counting half the group as already there keeps a large group out of a small part.
+            let fullness = counts.iter().map(|(&class, &slides)| {
+                (slides * (2 * held[part][class] + slides)) as f64 / (totals[class].pow(2) * shares[part]) as f64
+            });
+            (!needs_it, fullness.sum::<f64>(), held[part].iter().sum::<usize>() as f64 / shares[part] as f64)
         };
-        let emptiest =
-            (1..shares.len()).fold(0, |best, part| if fullness(part) < fullness(best) { part } else { best });
-        for label in labels() {
-            held[emptiest][label] += 1;
+        let emptiest = (1..shares.len()).fold(0, |best, part| if rank(part) < rank(best) { part } else { best });
+        for (class, slides) in counts {
+            held[emptiest][class] += slides;
+            groups_left[class] -= 1;
         }
         parts[emptiest].push(group);
     }
     parts
+}
+
+fn class_counts(members: &[Member], slides: &[usize]) -> BTreeMap<Label, usize> {
+    let mut counts = BTreeMap::new();
+    slides.iter().for_each(|&slide| *counts.entry(members[slide].label).or_default() += 1);
+    counts
 }
 
 fn check_class_sizes(members: &[Member], groups: &[Group], classes: &[String], spec: &SplitSpec) -> Result<()> {
@@ -113,7 +129,12 @@ fn check_class_sizes(members: &[Member], groups: &[Group], classes: &[String], s
 }
 
 fn check_folds(members: &[Member], folds: &[Fold], classes: &[String]) -> Result<()> {
+    let mut seen = HashMap::new();
     for (index, fold) in folds.iter().enumerate() {
+        if let Some(twin) = seen.insert((&fold.val, &fold.test), index) {
+            let problem = Problem::new(format!("folds {twin} and {index} came out the same"));
+            return Err(problem.hint("there are too few patients or sites for this many `split.repeats`").into());
+        }
         for (role, slides) in [("training", &fold.train), ("validation", &fold.val)] {
             if let Some(absent) = (0..classes.len()).find(|&c| slides.iter().all(|&slide| members[slide].label != c)) {
                 let message = format!("fold {index} has no {role} slide of class `{}`", classes[absent]);
@@ -126,8 +147,6 @@ fn check_folds(members: &[Member], folds: &[Fold], classes: &[String]) -> Result
 
 #[cfg(test)]
 mod tests {
-    use rand::RngExt;
-
     use super::*;
 
     fn classes(count: usize) -> Vec<String> {
@@ -189,6 +208,34 @@ mod tests {
         assert_eq!(twice[..4], make_folds(&members, &classes(2), &spec("{}")).unwrap());
         assert_ne!(twice[..4], twice[4..]);
         assert_ne!(twice[..4], make_folds(&members, &classes(2), &spec("seed: 1")).unwrap());
+    }
+
+    fn sites(sizes: [&[usize]; 2]) -> Vec<Member> {
+        let sites = (0..2).flat_map(|label| sizes[label].iter().map(move |&size| (label, size)));
+        sites
+            .enumerate()
+            .flat_map(|(group, (label, size))| vec![Member { label, group, in_fixed_test: false }; size])
+            .collect()
+    }
+
+    #[test]
+    fn a_large_site_trains_rather_than_validates_and_seeds_still_matter() {
+        let members = sites([&[20, 14, 9, 7, 6, 5, 3], &[29, 10, 4, 3, 2, 1]]);
+        let deal = |seed: u64| make_folds(&members, &classes(2), &spec(&format!("seed: {seed}"))).unwrap();
+        for seed in 0..50 {
+            for fold in deal(seed) {
+                let (train, val) = (class_counts(&members, &fold.train), class_counts(&members, &fold.val));
+                assert!(train[&0] > val[&0] && train[&1] > val[&1], "seed {seed}: {train:?} against {val:?}");
+            }
+        }
+        assert_ne!(deal(0), deal(1));
+    }
+
+    #[test]
+    fn repeats_that_cannot_differ_are_refused() {
+        let refusal =
+            make_folds(&sites([&[5; 3], &[5; 3]]), &classes(2), &spec("{folds: 3, repeats: 20}")).unwrap_err();
+        assert!(refusal.to_string().contains("came out the same"));
     }
 
     #[test]

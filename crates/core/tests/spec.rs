@@ -105,6 +105,20 @@ fn an_option_set_on_the_command_line_changes_only_the_methods_that_have_it() {
     assert_eq!(resolve(&yaml, &["augment.slot_mixup=false"]).unwrap()[1].variants[0].settings.augment.slot_mixup, None);
 }
 
+#[test]
+fn a_mapping_set_on_the_command_line_replaces_the_old_one() {
+    let document =
+        Document::new("x.yaml".into(), "{features: f, labels: l, split: {seed: 7, test: {center: [2]}}}".into())
+            .unwrap();
+    let split = |flag| CohortSpec::load(&document, &[Override::new(flag).unwrap()]).unwrap().split;
+    assert!(split("split.test={}").test.is_empty());
+    let by_case = split("split.test={case: p1}");
+    assert_eq!((by_case.test.keys().map(|key| key.0.as_str()).collect(), by_case.seed), (vec!["case"], 7));
+    let rows =
+        resolve(&format!("{COHORT}methods: [{{model: slotted, augment: {{subsample: true}}}}]"), &["augment={}"]);
+    assert_eq!(rows.unwrap()[0].variants[0].settings.augment.subsample, None);
+}
+
 const VALID: &str = "\
 dataset:
   features: f

@@ -40,6 +40,8 @@ pub struct Cohort {
     pub notes: Vec<String>,
     /// Slides that have features but no row.
     pub unused_files: usize,
+    /// Which column of the label table was read as what.
+    pub columns: String,
     pub labels_checksum: String,
 }
 
@@ -52,7 +54,7 @@ impl Cohort {
                 return Err(Problems([labels.err(), files.err()].into_iter().flatten().flat_map(|p| p.0).collect()));
             }
         };
-        let Labels { classes, slides: rows, notes, checksum } = labels;
+        let Labels { classes, slides: rows, notes, columns, checksum } = labels;
         let mut findings = Findings { spec, problems: Problems::default(), notes };
 
         let (rows, paths): (Vec<_>, Vec<_>) = findings.pair_with_files(rows, &files).into_iter().unzip();
@@ -71,6 +73,12 @@ impl Cohort {
         let members = findings.group(&rows, &bags);
         findings.problems.or(())?;
         let folds = make_folds(&members, &classes, &spec.split)?;
+        for (label, class) in classes.iter().enumerate() {
+            if folds.iter().any(|fold| fold.test.iter().all(|&slide| rows[slide].label != label)) {
+                let effect = if classes.len() == 2 { "is undefined" } else { "leaves that class out" };
+                findings.notes.push(format!("A test set has no slide of class `{class}`, so its AUC {effect}."));
+            }
+        }
         let patients = rows.iter().map(|row| value_key(&row.patient)).collect::<HashSet<_>>().len();
         let slide = |(row, bag): (Labelled, _)| Slide { id: row.id, patient: row.patient, label: row.label, bag };
         Ok(Self {
@@ -80,6 +88,7 @@ impl Cohort {
             patients,
             folds,
             notes: findings.notes,
+            columns,
             labels_checksum: checksum,
         })
     }

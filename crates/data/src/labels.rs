@@ -40,6 +40,8 @@ pub struct Labels {
     /// Sorted by id, so that the order of the rows cannot change a result.
     pub slides: Vec<Labelled>,
     pub notes: Vec<String>,
+    /// Which column was read as what, for the user to confirm.
+    pub columns: String,
     pub checksum: String,
 }
 
@@ -102,7 +104,13 @@ impl Labels {
             notes.push(format!("The labels have no patient column, so {reading}."));
         }
         let checksum = blake3::hash(text.as_bytes()).to_string();
-        problems.or(Self { classes: classes.names, slides: slides.into_values().collect(), notes, checksum })
+        problems.or(Self {
+            classes: classes.names,
+            slides: slides.into_values().collect(),
+            notes,
+            columns: columns.describe(&table),
+            checksum,
+        })
     }
 }
 
@@ -150,6 +158,18 @@ impl Columns {
                 Grouping::Patient => None,
             },
         })
+    }
+
+    fn describe(&self, table: &Table) -> String {
+        let roles = [
+            ("slides", Some(self.slide)),
+            ("labels", Some(self.label)),
+            ("patients", self.patient),
+            ("sites", self.site),
+        ];
+        let read =
+            roles.into_iter().filter_map(|(role, column)| Some(format!("{role} from `{}`", table.header[column?])));
+        read.collect::<Vec<_>>().join(", ")
     }
 
     fn read(

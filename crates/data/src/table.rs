@@ -12,7 +12,7 @@ const HEADER_SEARCH_ROWS: usize = 20;
 
 pub struct Table {
     pub path: PathBuf,
-    header: Vec<String>,
+    pub header: Vec<String>,
     pub rows: Vec<Row>,
 }
 

@@ -49,7 +49,8 @@ impl Adam {
 
     /// On small bags the optimiser is most of a step, and it is bound by memory: each value is touched once.
     fn in_one_pass(&mut self, flat: &Tensor, range: &Range<usize>, gradient: &Tensor, update: Update) {
-        assert!(gradient.numel() == range.len() && gradient.kind() == Kind::Float && range.end <= flat.numel());
+        assert!(gradient.numel() == range.len() && gradient.kind() == Kind::Float);
+        assert!(range.end <= flat.numel() && flat.numel() == self.mean.numel());
         // SAFETY: four distinct, contiguous float32 CPU tensors that cover these ranges and that nothing else is using.
         let ([weights, means, squares], gradients) = unsafe {
             let part =
@@ -90,9 +91,15 @@ impl Update {
         let [size, epsilon, decay] = [self.size, self.epsilon, self.decay].map(|constant| constant as f32);
         for (((weight, mean), square), gradient) in weights.iter_mut().zip(means).zip(squares).zip(gradients) {
             let gradient = gradient + decay * *weight;
-            *mean += (1.0 - BETA1) as f32 * (gradient - *mean);
-            *square += (1.0 - BETA2) as f32 * (gradient * gradient - *square);
-            *weight -= size * *mean / (square.sqrt() + epsilon);
+            *mean = flushed(*mean + (1.0 - BETA1) as f32 * (gradient - *mean));
+            *square = flushed(*square + (1.0 - BETA2) as f32 * (gradient * gradient - *square));
+            *weight = flushed(*weight - size * *mean / (square.sqrt() + epsilon));
         }
     }
+}
+
+/// A weight that gets no gradient decays into the subnormal numbers and stays there, and Intel processors are slow on those.
+#[inline(always)]
+fn flushed(value: f32) -> f32 {
+    if value.abs() < 1e-35 { 0.0 } else { value }
 }

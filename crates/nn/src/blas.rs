@@ -93,9 +93,11 @@ unsafe fn multiply([m, n, k]: [usize; 3], alpha: f32, a: Strided, b: Strided, be
     thread_local!(static BLOCK: RefCell<Vec<__m512>> = const { RefCell::new(Vec::new()) });
 
     let blocks = |length: usize, step: usize| (0..length).step_by(step).map(move |at| (at, step.min(length - at)));
+    #[cfg(test)]
+    tests::PRODUCTS.set(tests::PRODUCTS.get() + 1);
     // SAFETY: the blocks tile the caller's matrices, and `block` has room for one.
     unsafe {
-        if a.1 == 1 || n > 1024 || k == 0 {
+        if a.1 == 1 || n > 1024 || n * k == 0 {
             product([m, n, k], alpha, a, b, beta, c);
         } else if n <= 4 && b.1 == 1 && k >= 64 {
             for (row, rows) in blocks(m, DOT_OUTPUTS / n) {
@@ -206,18 +208,12 @@ interpose! {
 #[cfg(test)]
 mod tests {
     use milbench_core::random::Key;
-    use tch::Kind;
+    use tch::{Kind, Tensor, kind::FLOAT_CPU};
 
     use super::*;
     use crate::params::Init;
 
-    #[test]
-    fn libtorch_finds_our_symbols_before_its_own() {
-        for name in [c"sgemm_", c"cblas_sgemm_batch"] {
-            // SAFETY: `name` is a C string.
-            assert_ne!(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }, mkl(name));
-        }
-    }
+    thread_local!(pub static PRODUCTS: std::cell::Cell<u32> = const { std::cell::Cell::new(0) });
 
     #[test]
     fn both_kernels_agree_with_float64_in_every_layout() {
@@ -232,8 +228,9 @@ mod tests {
             [7, 70, 2100],
             [1100, 20, 33],
         ];
-        for use_gemm_crate in [true, false] {
-            USE_GEMM_CRATE.store(use_gemm_crate && is_x86_feature_detected!("avx512f"), Ordering::Relaxed);
+        for use_gemm_crate in [is_x86_feature_detected!("avx512f"), false] {
+            PRODUCTS.set(0);
+            USE_GEMM_CRATE.store(use_gemm_crate, Ordering::Relaxed);
             for ([m, n, k], layout) in shapes.into_iter().flat_map(|shape| (0..4).map(move |layout| (shape, layout))) {
                 // Narrowing leaves a gap after each row, as the heads of attention have.
                 let random = |rows: i64, columns: i64| {
@@ -247,12 +244,13 @@ mod tests {
                 for (got, want) in [
                     (a.bmm(&b), exact.copy()),
                     (c.baddbmm(&a, &b, 0.5, -2.0), 0.5 * &c - 2.0 * &exact),
-                    (a.get(0).mm(&b.get(0)), exact.get(0)),
+                    (a.get(0).mm_out(&Tensor::full([m, n], f64::NAN, FLOAT_CPU), &b.get(0)), exact.get(0)),
                     (c.get(0).addmm(&a.get(0), &b.get(0)), c.get(0) + exact.get(0)),
                 ] {
                     assert!((got - want).abs().max().double_value(&[]) < 1e-3, "{m} × {n} × {k}, layout {layout}");
                 }
             }
+            assert_eq!(PRODUCTS.get() > 0, use_gemm_crate, "libtorch must reach our symbols");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use milbench_core::problem::{Problem, Result, count};
 use serde::{Deserialize, Serialize};
-use tch::Cuda;
+use tch::{Cuda, Kind, TchError, Tensor};
 
 /// The libtorch that this program was built against, such as `2.11.0 (cpu)`.
 pub const LIBTORCH: &str = concat!(env!("LIBTORCH_VERSION"), " (", env!("LIBTORCH_FLAVOUR"), ")");
@@ -66,23 +66,35 @@ impl Request {
             Self::Cuda(wanted) => match wanted.iter().find(|&&index| index >= visible()) {
                 None => Ok(wanted.iter().copied().map(Device::Cuda).collect()),
                 Some(absent) => {
-                    let hint = if env!("LIBTORCH_FLAVOUR") == "cuda" {
-                        "check nvidia-smi and CUDA_VISIBLE_DEVICES; CUDA 13 needs driver 580 or later"
-                    } else {
-                        "this build has no CUDA; rebuild with `MILBENCH_TORCH=cuda ./just build`, or use --device cpu"
-                    };
                     let message =
                         format!("--device asks for cuda:{absent}, but libtorch sees {}", count(visible(), "GPU"));
-                    Err(Problem::new(message).hint(hint).into())
+                    Err(Problem::new(message).hint(no_gpu_hint()).into())
                 }
             },
         }
     }
 }
 
+/// Why libtorch may not see a GPU that the machine has.
+pub fn no_gpu_hint() -> &'static str {
+    if env!("LIBTORCH_FLAVOUR") == "cuda" {
+        "check nvidia-smi and CUDA_VISIBLE_DEVICES; CUDA 13 needs driver 580 or later"
+    } else {
+        "this build has no CUDA; rebuild with `MILBENCH_TORCH=cuda ./just build`"
+    }
+}
+
+/// Computes something small. A GPU can be visible and yet be too old, full, or reserved for one process.
+pub fn try_out(device: Device) -> std::result::Result<(), TchError> {
+    let ones = Tensor::f_ones([2, 2], (Kind::Float, device.tch()))?;
+    ones.f_mm(&ones)?.f_double_value(&[0, 0]).map(drop)
+}
+
 /// Sets up a process that is about to train. The thread count decides the order of sums, and so the last digits.
 pub fn prepare_process(threads: usize) {
     tch::set_num_threads(threads as i32);
+    // cuDNN rounds convolutions to TF32, and plans anew for every bag size.
+    Cuda::set_user_enabled_cudnn(false);
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     crate::blas::choose_kernel(threads);
 }

@@ -236,14 +236,15 @@ fn adam() {
                 .to_kind(kind)
                 .to(device().tch())
         };
-        // Two halves that train, and between them a parameter that the loss never sees.
+        // Two neighbours that train, a parameter that the loss never sees, and another that trains.
         let start = vector(&golden["theta0"]);
-        let parts = [start.slice(0, 0, 2, 1), start.ones_like(), start.slice(0, 2, None, 1)]
-            .map(|part| part.copy().set_requires_grad(true));
+        let parts =
+            [start.narrow(0, 0, 1), start.narrow(0, 1, 2).view([2, 1]), start.ones_like(), start.slice(0, 3, None, 1)]
+                .map(|part| part.copy().set_requires_grad(true));
         let parameters = Parameters::flatten(
             parts.iter().enumerate().map(|(index, part)| (index.to_string(), part.shallow_clone())).collect(),
         );
-        let theta = || Tensor::cat(&[&parts[0], &parts[2]], 0);
+        let theta = || Tensor::cat(&[&parts[0], &parts[1].view(-1), &parts[3]], 0);
         let mut adam = Adam::new(&parameters, number("weight_decay"));
         let schedule = WarmRestarts { lr: number("lr"), lr_min: number("lr_min"), period: number("period") as u32 };
         for (step, want) in golden["theta_after_step"].as_array().unwrap().iter().enumerate() {
@@ -255,7 +256,7 @@ fn adam() {
             );
             assert!(largest(&(theta() - vector(want))) <= tolerance, "{kind:?}, step {step}");
         }
-        assert!(parts[1].equal(&start.ones_like()), "a parameter without a gradient must not decay");
+        assert!(parts[2].equal(&start.ones_like()), "a parameter without a gradient must not decay");
     }
 }
 

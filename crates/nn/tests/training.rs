@@ -2,14 +2,22 @@
 
 mod common;
 
-use common::{cohort::Planted, *};
+use common::{
+    cohort::{DIM, Planted},
+    *,
+};
 use milbench_core::{
     run::{RunRecord, SelectedEpoch},
+    spec::Loss,
     task::metrics,
 };
-use milbench_nn::network::Shape;
+use milbench_nn::network::{Network, Shape};
+use rand::seq::SliceRandom;
 use serde_json::{Value, json};
-use tch::Tensor;
+use tch::{
+    Tensor,
+    nn::{self, OptimizerConfig},
+};
 
 fn cohort() -> Planted {
     Planted::new(40, 2, |slide| 10 + slide % 7)
@@ -39,6 +47,48 @@ fn the_best_validation_epochs_are_tested_with_their_own_weights() {
     assert!(all.is_sorted_by(|a, b| a.validation.best_first(&b.validation).is_le()));
     let labels: Vec<usize> = (20..30).map(|slide| slide % 2).collect();
     assert!(all.iter().all(|selected| metrics::nll(&labels, &selected.test) == selected.validation.nll));
+}
+
+/// The same run written out with libtorch's own Adam, to pin the order of the bags, the schedule and the decay.
+#[test]
+fn a_run_retraces_a_plain_loop() {
+    let (cohort, on) = (cohort(), device().tch());
+    let run =
+        cohort.run(json!({"model": "mean", "train": {"epochs": 6, "cycles": 2, "lr": 0.02, "weight_decay": 0.3}}));
+    let start =
+        Network::new(&run.settings, Shape { dim: DIM as i64, width: 512, outputs: 2 }, run.key().child("init"), on)
+            .unwrap();
+    let store = nn::VarStore::new(on);
+    let [weight, bias] =
+        [0, 1].map(|index| store.root().var_copy(&index.to_string(), &start.parameters.list[index].tensor));
+    let logits = |slide: usize| {
+        Tensor::from_slice(&cohort.values[slide])
+            .to(on)
+            .view([-1, DIM as i64])
+            .mean_dim(0, false, None)
+            .linear(&weight, Some(&bias))
+    };
+    let mut adam = nn::Adam { wd: 0.3, ..Default::default() }.build(&store, 0.0).unwrap();
+
+    for (selected, lr) in by_epoch(cohort.train(&run)).into_iter().zip([0.02, 0.015, 0.005, 0.02, 0.015, 0.005]) {
+        let mut order = run.train.clone();
+        order.shuffle(&mut run.key().child("stage").child(0).child(selected.epoch).child("order").rng());
+        adam.set_lr(lr);
+        for example in order {
+            adam.backward_step(&-logits(example.slide).log_softmax(0, None).get(example.label as i64));
+        }
+        assert!((logits(run.test[0]).softmax(0, None).double_value(&[1]) - selected.test[0][1]).abs() < 1e-5);
+    }
+}
+
+#[test]
+fn an_added_patch_classifier_takes_half_the_loss() {
+    let network =
+        network(json!({"model": "abmil", "augment": {"rankmix": {}}}), Shape { dim: 20, width: 12, outputs: 3 });
+    let (bag, target) = (noise(&[9, 20]), target(Loss::Ce, 3, 1));
+    let both = [network.logits(&bag, &mut evaluation()), network.patch_logits(&bag).unwrap().amax(0, false)];
+    let [of_bag, of_patches] = both.map(|logits| -logits.log_softmax(0, None).get(1));
+    assert_close(&network.loss(&bag, &target, &mut evaluation()), &((of_bag + of_patches) / 2), "loss");
 }
 
 #[test]

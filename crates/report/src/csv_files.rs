@@ -59,7 +59,7 @@ pub fn summary(results: &Results) -> Result<Vec<u8>> {
         for spread in Metric::ALL.map(|metric| results.spread(row, metric)) {
             sheet.optional(spread.mean)?.optional(spread.sd)?;
         }
-        let (size, timing) = (row.size(), row.timing);
+        let (size, timing) = (row.size(), row.seconds());
         sheet.optional(size.map(|size| size.params))?.optional(size.map(|size| size.macs))?;
         sheet.optional(timing.map(|timing| timing.train_s))?.optional(timing.map(|timing| timing.infer_s))?;
         sheet.optional(size.map(|size| size.macs_executed))?.number(row.failed())?.end_row()?;

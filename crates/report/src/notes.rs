@@ -6,7 +6,7 @@ use milbench_core::{
     problem::{count, list},
     run::MACS_PATCHES,
     spec::Train,
-    task::{Classification, Label, metrics::Metric},
+    task::{Classification, Label},
 };
 
 use crate::{Results, RowResults, table::with_commas};
@@ -18,7 +18,10 @@ pub fn title(results: &Results) -> String {
 /// Said above the table and on its plot.
 pub fn warnings(results: &Results) -> Vec<String> {
     let changes = (!results.changes.is_empty()).then(|| format!("Run with {}.", results.changes.join(" ")));
-    results.caveat.iter().map(|caveat| caveat.trim().to_owned()).chain(changes).collect()
+    let augmented = results.rows.iter().filter(|row| row.variants.iter().any(|each| each.variant.augmented_by_flag));
+    let augmented: Vec<&str> = augmented.map(|row| row.name.as_str()).collect();
+    let augmented = (!augmented.is_empty()).then(|| format!("That adds an augmentation to {}.", list(&augmented)));
+    results.caveat.iter().map(|caveat| caveat.trim().to_owned()).chain(changes).chain(augmented).collect()
 }
 
 /// `benign 32, malignant 26 (positive)`.
@@ -32,10 +35,9 @@ pub fn class_counts(task: &Classification, labels: impl Iterator<Item = Label>) 
 
 pub fn footnotes(results: &Results) -> Vec<String> {
     let mut notes = vec![data(results), protocol(results)];
-    notes.extend(results.rows.iter().flat_map(|row| [choices(row), early_epochs(row), failure(row)]).flatten());
-    if results.rows.iter().any(|row| row.finished().count() > 0 && results.spread(row, Metric::Auc).mean.is_none()) {
-        notes.push("AUC is undefined: a test set has slides of only one class.".into());
-    }
+    notes.extend(
+        results.rows.iter().flat_map(|row| [choices(row), early_epochs(row), failure(row), unmeasured(row)]).flatten(),
+    );
     notes.push(costs(results));
     notes.extend(results.notes.iter().cloned());
     notes
@@ -97,6 +99,12 @@ fn failure(row: &RowResults) -> Option<String> {
         "{} failed ({reason}). Its row covers only the runs that finished; runs.csv lists them all.",
         row.name
     ))
+}
+
+fn unmeasured(row: &RowResults) -> Option<String> {
+    let timing_fault = row.timing.as_ref().and_then(|timing| timing.as_ref().err());
+    let reason = row.variants[row.representative()].size.as_ref().err().or(timing_fault)?;
+    Some(format!("{}: a cost could not be measured ({reason}).", row.name))
 }
 
 fn costs(results: &Results) -> String {

@@ -34,13 +34,13 @@ pub struct RowResults {
     pub name: String,
     pub variants: Vec<VariantResults>,
     pub trials: Vec<Trial>,
-    /// Of the [`Self::representative`] variant.
-    pub timing: Option<Timing>,
+    /// Of the [`Self::representative`] variant, if it was timed.
+    pub timing: Option<Result<Timing, String>>,
 }
 
 pub struct VariantResults {
     pub variant: Variant,
-    pub size: Option<Size>,
+    pub size: Result<Size, String>,
 }
 
 /// One seed on one fold, with an outcome for each variant.
@@ -85,7 +85,11 @@ impl RowResults {
     }
 
     pub fn size(&self) -> Option<Size> {
-        self.variants[self.representative()].size
+        self.variants[self.representative()].size.clone().ok()
+    }
+
+    pub fn seconds(&self) -> Option<Timing> {
+        self.timing.clone()?.ok()
     }
 }
 

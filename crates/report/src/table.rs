@@ -31,8 +31,8 @@ pub fn render(results: &Results, escape: fn(&str) -> String) -> String {
     let mut columns = vec![column("Method", &|row| Some(escape(&label(row))))];
     columns.extend(Metric::ALL.map(|metric| column(&heading(metric), &|row| mean_and_sd(results.spread(row, metric)))));
     if results.rows.iter().any(|row| row.timing.is_some()) {
-        columns.push(column("Train s", &|row| row.timing.map(|timing| three_digits(timing.train_s))));
-        columns.push(column("Infer s", &|row| row.timing.map(|timing| three_digits(timing.infer_s))));
+        columns.push(column("Train s", &|row| row.seconds().map(|timing| three_digits(timing.train_s))));
+        columns.push(column("Infer s", &|row| row.seconds().map(|timing| three_digits(timing.infer_s))));
     }
     columns.push(column("MACs", &|row| row.size().map(|size| with_unit(size.macs))));
     columns.push(column("Executed", &|row| row.size().map(|size| with_unit(size.macs_executed))));

@@ -12,7 +12,7 @@ use crate::problem::Result;
 pub struct ExperimentSpec {
     pub name: Option<Text>,
     pub dataset: Option<DatasetRef>,
-    /// The cohort to use when `dataset` has no features on this machine.
+    /// The cohort to use when `dataset` says how to `obtain` it and its features are not there yet.
     pub fallback: Option<String>,
     #[serde(default = "first_seed")]
     pub seeds: Vec<u64>,

@@ -1,4 +1,4 @@
-//! `--set KEY=VALUE`, the strongest layer of settings.
+//! `--set KEY=VALUE`, the strongest layer of settings. The value replaces whatever is at its key.
 
 use std::fmt;
 
@@ -63,6 +63,7 @@ impl Override {
         let mut value = document.value.clone();
         let mut parsed = parse(&value).map_err(|fault| document.blame(fault))?;
         for change in all.iter().filter(|change| change.scope == scope) {
+            tree::remove(&mut value, &change.key);
             tree::merge(&mut value, &change.as_tree());
             parsed = parse(&value).map_err(|fault| change.refuse(fault))?;
         }

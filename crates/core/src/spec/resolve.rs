@@ -45,6 +45,9 @@ pub struct Variant {
     /// The grid point; empty without a grid.
     pub name: String,
     pub settings: Settings,
+    /// Whether `--set` turned on an augmentation that the method's name does not promise.
+    #[serde(skip)]
+    pub augmented_by_flag: bool,
 }
 
 pub fn resolve_rows(
@@ -100,7 +103,7 @@ impl Resolver<'_> {
         let name = method.name.as_ref().map_or(&method.model, |name| &name.0);
         let mut variants = Vec::<Variant>::new();
         for point in self.grid_points(method).map_err(|fault| self.blame_method(index, fault))? {
-            variants.push(Variant { name: point_name(&point), settings: self.settings(index, method, &point)? });
+            variants.push(self.variant(index, method, &point)?);
         }
         let row = |row_name: String, variants| Row { name: row_name, method: name.clone(), variants };
         Ok(if method.select.is_some() || variants[0].name.is_empty() {
@@ -129,7 +132,7 @@ impl Resolver<'_> {
     }
 
     /// Parses after each layer, so that a fault is blamed on the layer that brought it.
-    fn settings(&mut self, index: usize, method: &MethodSpec, point: &Point) -> std::result::Result<Settings, Problem> {
+    fn variant(&mut self, index: usize, method: &MethodSpec, point: &Point) -> std::result::Result<Variant, Problem> {
         let mut layers = self.base(&method.model);
         self.add(&mut layers, mapping([("train", &self.experiment.train)]))
             .map_err(|fault| self.document.blame(fault))?;
@@ -140,14 +143,18 @@ impl Resolver<'_> {
             let at_key = |fault| self.blame_method(index, Fault { path: vec!["grid".into(), key.into()], ..fault });
             settings = self.add(&mut layers, tree::nest(key, value)).map_err(at_key)?;
         }
+        let as_written = settings.augment.in_use();
         for change in self.overrides.clone() {
             if concerns(change, &layers) {
+                tree::remove(&mut layers, &change.key);
                 settings = self.add(&mut layers, change.as_tree()).map_err(|fault| change.refuse(fault))?;
                 self.applied.insert(&change.key);
             }
         }
         self.check_pairing(&settings).map_err(|fault| self.blame_method(index, fault))?;
-        Ok(settings)
+        let augmented_by_flag =
+            settings.augment.in_use().into_iter().zip(as_written).any(|(now, before)| now && !before);
+        Ok(Variant { name: point_name(point), settings, augmented_by_flag })
     }
 
     /// The model's defaults under the cohort's.

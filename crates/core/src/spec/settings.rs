@@ -86,6 +86,13 @@ pub struct Augment {
     pub rankmix: Option<RankMix>,
 }
 
+impl Augment {
+    pub(super) fn in_use(&self) -> [bool; 3] {
+        let Self { subsample, slot_mixup, rankmix } = self;
+        [subsample.is_some(), slot_mixup.is_some(), rankmix.is_some()]
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SlotMixup {

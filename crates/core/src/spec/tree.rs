@@ -14,6 +14,14 @@ pub fn merge(lower: &mut Value, upper: &Value) {
     }
 }
 
+pub fn remove(tree: &mut Value, dotted_key: &str) {
+    match (dotted_key.split_once('.'), tree.as_mapping_mut()) {
+        (Some((head, rest)), Some(mapping)) => mapping.get_mut(head).into_iter().for_each(|inner| remove(inner, rest)),
+        (None, Some(mapping)) => drop(mapping.shift_remove(dotted_key)),
+        (_, None) => {}
+    }
+}
+
 /// `a.b` and `1` become `{a: {b: 1}}`.
 pub fn nest(dotted_key: &str, value: &Value) -> Value {
     dotted_key.rsplit('.').fold(value.clone(), |inner, key| Mapping::from_iter([(key.into(), inner)]).into())

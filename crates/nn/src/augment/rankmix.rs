@@ -4,7 +4,7 @@
 //! The larger of two bags is cut to the size of the smaller, keeping the patches that speak most for its own
 //! label, in stored order. The two are then mixed patch by patch, before the stem.
 
-use milbench_core::{run::Example, spec, task::Label};
+use milbench_core::{random::Rng, run::Example, spec, task::Label};
 use rand::seq::IndexedRandom;
 use tch::Tensor;
 
@@ -23,13 +23,16 @@ impl RankMix {
         sorted.sort_by_key(|example| example.label);
         Self { options, classes: sorted.chunk_by(|a, b| a.label == b.label).map(<[_]>::to_vec).collect() }
     }
+
+    /// A class first, then one of its slides, so that rare classes are partners as often as common ones.
+    fn partner(&self, rng: &mut Rng) -> Example {
+        *self.classes.choose(rng).and_then(|class| class.choose(rng)).expect("there are training slides")
+    }
 }
 
 impl Objective for RankMix {
     fn loss(&self, step: &mut Step) -> Tensor {
-        // A class first, then one of its slides, so that rare classes are partners as often as common ones.
-        let rng = &mut step.streams.mix;
-        let partner = *self.classes.choose(rng).and_then(|class| class.choose(rng)).expect("there are training slides");
+        let partner = self.partner(&mut step.streams.mix);
         let lambda = step.mixing_weight(self.options.alpha);
         let ((a, a_target), (b, b_target)) = (step.load(step.example), step.load(partner));
         let patch_logits =
@@ -52,4 +55,19 @@ pub fn mix(bags: [(&Tensor, Label); 2], lambda: f64, patch_logits: impl Fn(&Tens
         bag.index_select(0, &ranking.narrow(0, 0, size).sort(0, false).0)
     });
     b.lerp(&a, lambda)
+}
+
+#[cfg(test)]
+mod tests {
+    use milbench_core::random::Key;
+
+    use super::*;
+
+    #[test]
+    fn the_one_slide_of_a_rare_class_is_half_of_all_partners() {
+        let train: Vec<Example> = (0..20).map(|slide| Example { slide, label: usize::from(slide == 7) }).collect();
+        let (rankmix, mut rng) = (RankMix::new(spec::RankMix::default(), &train), Key::new(0).rng());
+        let rare = (0..1000).filter(|_| rankmix.partner(&mut rng).slide == 7).count();
+        assert!((440..560).contains(&rare), "{rare}");
+    }
 }
