@@ -16,7 +16,8 @@ pub struct Classes {
 }
 
 impl Classes {
-    /// The cohort's `classes`, or else the sorted distinct `labels`. The order of the rows plays no part.
+    /// The cohort's `classes`, or else the sorted distinct `labels`, of which there is at least one.
+    /// The order of the rows plays no part.
     pub fn new<'a>(spec: &CohortSpec, labels: impl Iterator<Item = &'a str>) -> Result<Self> {
         let mut classes: Vec<(String, Vec<String>)> = if spec.classes.is_empty() {
             distinct(labels).into_iter().map(|name| (name.clone(), vec![name])).collect()
@@ -26,9 +27,12 @@ impl Classes {
         };
         let names = |classes: &[(String, _)]| classes.iter().map(|class| class.0.clone()).collect::<Vec<_>>();
         if classes.len() < 2 {
-            let found =
-                classes.first().map_or("no labelled slide".into(), |only| format!("only the class `{}`", only.0));
-            return Err(Problem::in_file(&spec.labels, format!("{found}; at least two classes are needed")).into());
+            let found = &classes[0].0;
+            return Err(Problem::in_file(
+                &spec.labels,
+                format!("only the class `{found}`; at least two classes are needed"),
+            )
+            .into());
         }
         if let Some(positive) = &spec.positive {
             let refuse = |reason: &str| Problem::new(format!("`positive: {}` {reason}", positive.0));
@@ -57,12 +61,12 @@ impl Classes {
 
 /// Each label once, in its commonest spelling: in numeric order if all are numbers, else alphabetical.
 fn distinct<'a>(labels: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let mut spellings = BTreeMap::<String, BTreeMap<&str, usize>>::new();
+    let mut spellings = BTreeMap::<String, BTreeMap<String, usize>>::new();
     for label in labels {
         *spellings.entry(value_key(label)).or_default().entry(without_zero_decimals(label)).or_default() += 1;
     }
     let commonest = spellings.into_values().filter_map(|counts| counts.into_iter().max_by_key(|&(_, count)| count));
-    let mut names: Vec<String> = commonest.map(|(name, _)| name.to_owned()).collect();
+    let mut names: Vec<String> = commonest.map(|(name, _)| name).collect();
     if names.iter().all(|name| name.parse::<i64>().is_ok()) {
         names.sort_by_key(|name| name.parse::<i64>().ok());
     }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use milbench_core::problem::{Problem, Result};
+use unicode_normalization::UnicodeNormalization;
 use walkdir::WalkDir;
 
 use crate::{formats, table::without_zero_decimals};
@@ -55,7 +56,7 @@ impl FeatureFiles {
         let mut by_id = HashMap::<String, Vec<PathBuf>>::new();
         for path in feature_files(folder) {
             let path = path.map_err(|error| Problem::new(error.to_string()))?;
-            let id = slide_id(&path.file_name().unwrap_or_default().to_string_lossy()).to_owned();
+            let id = slide_id(&path.file_name().unwrap_or_default().to_string_lossy()).nfc().collect();
             by_id.entry(id).or_default().push(path);
         }
         if by_id.is_empty() {
@@ -70,7 +71,7 @@ impl FeatureFiles {
 
     /// The id as the files spell it, and every file of that name.
     pub fn of(&self, id: &str) -> Option<(&str, &[PathBuf])> {
-        let found = self.0.get_key_value(id).or_else(|| self.0.get_key_value(without_zero_decimals(id)));
+        let found = self.0.get_key_value(id).or_else(|| self.0.get_key_value(&without_zero_decimals(id)));
         found.map(|(id, paths)| (id.as_str(), paths.as_slice()))
     }
 

@@ -63,6 +63,13 @@ impl Labels {
         let has_label = |row: &Row| !is_blank(&row.cells[columns.label]) || listed(&row.cells[columns.label]);
         let (labelled, unlabelled): (Vec<_>, Vec<_>) =
             table.rows.iter().zip(in_fixed_test).partition(|(row, _)| has_label(row));
+        if labelled.is_empty() {
+            return Err(Problem::in_file(
+                &table.path,
+                format!("no labelled slide in `{}`", table.header[columns.label]),
+            )
+            .into());
+        }
         let classes = Classes::new(spec, labelled.iter().map(|(row, _)| row.cells[columns.label].as_str()))?;
 
         let (mut slides, mut problems) = (BTreeMap::<String, Labelled>::new(), Problems::default());

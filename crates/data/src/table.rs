@@ -6,6 +6,7 @@ use milbench_core::{
     problem::{Problem, Result, list, suggest},
     spec::{Derive, Filter},
 };
+use unicode_normalization::UnicodeNormalization;
 
 /// How many rows of titles or comments may stand above the header.
 const HEADER_SEARCH_ROWS: usize = 20;
@@ -124,7 +125,7 @@ impl Table {
     }
 }
 
-/// The rows that are not blank, with trimmed cells.
+/// The rows that are not blank, with trimmed cells and composed accents.
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
     let reader =
         csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
@@ -136,7 +137,7 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         let start = text.len() - text[position..].trim_start_matches(['\r', '\n']).len();
         line += text[counted..start].matches('\n').count() as u64;
         counted = start;
-        Row { line, cells: record.iter().map(|cell| cell.trim().to_owned()).collect() }
+        Row { line, cells: record.iter().map(|cell| cell.trim().nfc().collect()).collect() }
     });
     rows.filter(|row| row.cells.iter().any(|cell| !cell.is_empty()))
 }
@@ -156,11 +157,11 @@ fn header_key(name: &str) -> String {
     name.to_lowercase().replace([' ', '\u{a0}', '_', '-'], "")
 }
 
-/// `1.0` as `1`: a table that has been through pandas or a spreadsheet gains such decimals.
-pub fn without_zero_decimals(cell: &str) -> &str {
-    match cell.split_once('.') {
-        Some((whole, zeros)) if whole.parse::<i64>().is_ok() && zeros.bytes().all(|digit| digit == b'0') => whole,
-        _ => cell,
+/// `1.0` and `1.0e+00` as `1`: whole numbers gain such tails in pandas, NumPy and spreadsheets.
+pub fn without_zero_decimals(cell: &str) -> String {
+    match cell.parse::<f64>() {
+        Ok(number) if cell.contains('.') && number.fract() == 0.0 && number.abs() < 1e15 => (number as i64).to_string(),
+        _ => cell.to_owned(),
     }
 }
 

@@ -95,6 +95,11 @@ fn classes_are_ordered_merged_and_named() {
         classes(table().replace("normal", "10").replacen("tumor", "9.0", 5).replace("tumor", "9"), ""),
         ["9", "10"]
     );
+    assert_eq!(classes(table().replace("normal", "0.000e+00").replace("tumor", "1.000e+00"), ""), ["0", "1"]);
+    assert_eq!(
+        classes(table().replacen("normal", "be\u{301}nin", 1).replace("normal", "bénin"), ""),
+        ["bénin", "tumor"]
+    );
     assert_eq!(classes(table(), "positive: Normal"), ["tumor", "normal"]);
     assert_eq!(classes(table().replacen("tumor", "itc", 2), "classes: {yes: tumor, no: [normal, itc]}"), ["yes", "no"]);
     assert_eq!(classes(table().replace("normal", "-").replace("tumor", "+"), ""), ["+", "-"]);

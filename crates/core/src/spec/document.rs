@@ -68,7 +68,7 @@ fn reword(message: &str) -> Fault {
         (Some("missing field"), Some((key, _))) => Fault::new(&[], format!("the key `{key}` is missing")),
         _ => match message.split_once("expected struct ") {
             Some((found, _)) => Fault::new(&[], format!("{found}expected `key: value` pairs")),
-            None => Fault::new(&[], message),
+            None => Fault::new(&[], message.replace("invalid type: unit value", "has no value")),
         },
     }
 }
