@@ -3,6 +3,7 @@
 use milbench_core::{
     problem::{Problem, Problems, Result},
     run::{Example, RunSpec},
+    spec::Settings,
 };
 use milbench_data::Cohort;
 use milbench_nn::network::{Network, Shape};
@@ -68,7 +69,7 @@ impl<'a> Plan<'a> {
             slides.iter().map(|&slide| Example { slide, label: cohort.slides[slide].label }).collect()
         };
         RunSpec {
-            settings: inputs.rows[run.row].variants[run.variant].settings.clone(),
+            settings: self.settings(run).clone(),
             task: cohort.task.clone(),
             standardize: inputs.cohort.standardize,
             width: inputs.cohort.width.get(),
@@ -80,8 +81,14 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn epochs(&self, run: RunId) -> u32 {
-        self.inputs.rows[run.row].variants[run.variant].settings.total_epochs()
+    pub fn settings(&self, run: RunId) -> &Settings {
+        &self.inputs.rows[run.row].variants[run.variant].settings
+    }
+
+    /// Whether a worker that has done `first` can start `second` from the same pretrained weights.
+    pub fn share_pretraining(&self, first: RunId, second: RunId) -> bool {
+        let [a, b] = [first, second].map(|run| (self.settings(run).pretraining(), run.seed, run.fold));
+        a.0.is_some() && a == b
     }
 
     /// For messages.

@@ -53,17 +53,17 @@ impl Pool {
         self.seats.truncate(1);
     }
 
-    /// Runs `job(0)` to `job(count - 1)`, starting them in that order, and tells `watch` how each is doing.
+    /// Hands out the batches in order, each to one worker, and tells `watch` how each job is doing.
+    /// Gives the results in the order of the jobs' numbers.
     pub fn run(
         &mut self,
-        count: usize,
+        batches: &[Vec<usize>],
         job: impl Fn(usize) -> Job + Sync,
         watch: impl Fn(usize, Notice) + Sync,
     ) -> Vec<Finished> {
         let next = AtomicUsize::new(0);
         let work = |seat: &mut Seat| {
-            let queue =
-                std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&index| index < count);
+            let queue = std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed))).flatten().copied();
             queue.map(|index| (index, seat.run(&job(index), &|notice| watch(index, notice)))).collect::<Vec<_>>()
         };
         let mut finished: Vec<_> = self.on_every_seat(work).into_iter().flatten().collect();

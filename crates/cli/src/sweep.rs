@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, num::NonZero, sync::Mutex};
 
-use milbench_core::problem;
+use milbench_core::{problem, run::RunSpec};
 use milbench_nn::{Probe, device::Device};
 use milbench_report::{Outcome, RowResults, Trial, VariantResults};
 
@@ -74,72 +74,92 @@ pub fn sweep(plan: &Plan, resources: &Resources) -> problem::Result<Vec<RowResul
 
 fn probe(plan: &Plan, pool: &mut Pool) -> Probes {
     let runs: Vec<RunId> = plan.runs.iter().copied().filter(|run| run.seed == 0 && run.fold == 0).collect();
-    let answers = watched(plan, pool, "Sizing up", &runs, |run| Job::Probe(plan.spec(run)), |_| (1, 1.0));
+    let answers = one_by_one(plan, pool, "Sizing up", Job::Probe, &runs);
     runs.iter().zip(answers).map(|(run, (answer, _))| ((run.row, run.variant), answer.map(Answer::probe))).collect()
 }
 
 /// In the order of the plan's runs.
 fn train(plan: &Plan, probes: &Probes, pool: &mut Pool) -> Vec<Outcome> {
-    let epoch_seconds = |run: RunId| probes[&(run.row, run.variant)].as_ref().map_or(1e-3, |probe| probe.epoch_seconds);
-    let seconds = |index: usize| f64::from(plan.epochs(plan.runs[index])) * epoch_seconds(plan.runs[index]);
-    let mut order: Vec<usize> = (0..plan.runs.len()).collect();
-    order.sort_by(|&a, &b| seconds(b).total_cmp(&seconds(a)));
-    let runs: Vec<RunId> = order.iter().map(|&index| plan.runs[index]).collect();
-    let answers = watched(
-        plan,
-        pool,
-        "Training",
-        &runs,
-        |run| Job::Train(plan.spec(run)),
-        |run| (plan.epochs(run), epoch_seconds(run)),
-    );
-
-    let mut answers: Vec<_> = order.into_iter().zip(answers).collect();
-    answers.sort_by_key(|&(index, _)| index);
-    let outcome = |(_, (answer, device)): (_, Finished)| Outcome {
-        record: answer.map(Answer::record),
-        device: device.to_string(),
-    };
-    answers.into_iter().map(outcome).collect()
+    let (mut work, mut batches) = (Vec::new(), Vec::<Vec<usize>>::new());
+    for (index, &run) in plan.runs.iter().enumerate() {
+        let (settings, probe) = (plan.settings(run), &probes[&(run.row, run.variant)]);
+        let (epochs, epoch_cost) = (settings.total_epochs(), probe.as_ref().map_or(1e-3, |probe| probe.epoch_seconds));
+        match batches.last_mut().filter(|batch| plan.share_pretraining(plan.runs[batch[0]], run)) {
+            Some(batch) => {
+                batch.push(index);
+                work.push(Work { run, epochs: settings.train.epochs.get(), epoch_cost });
+            }
+            None => {
+                batches.push(vec![index]);
+                work.push(Work { run, epochs, epoch_cost });
+            }
+        }
+    }
+    let cost = |batch: &[usize]| batch.iter().map(|&index| work[index].cost()).sum::<f64>();
+    batches.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+    let outcome =
+        |(answer, device): Finished| Outcome { record: answer.map(Answer::record), device: device.to_string() };
+    watched(plan, pool, "Training", Job::Train, &work, &batches).into_iter().map(outcome).collect()
 }
 
 fn time(plan: &Plan, rows: &mut [RowResults], pool: &mut Pool) {
     let trained = rows.iter().enumerate().filter(|(_, row)| row.finished().next().is_some());
     let runs: Vec<RunId> =
         trained.map(|(index, row)| RunId { row: index, variant: row.representative(), seed: 0, fold: 0 }).collect();
-    for (run, (answer, _)) in
-        runs.iter().zip(watched(plan, pool, "Timing", &runs, |run| Job::Time(plan.spec(run)), |_| (1, 1.0)))
-    {
+    for (run, (answer, _)) in runs.iter().zip(one_by_one(plan, pool, "Timing", Job::Time, &runs)) {
         rows[run.row].timing = Some(answer.map(Answer::timing));
     }
 }
 
-/// Does a job for each run while showing progress. `work` gives a job's epochs, and the relative cost of one.
+/// A job's part in the progress.
+struct Work {
+    run: RunId,
+    epochs: u32,
+    /// Relative to the other jobs.
+    epoch_cost: f64,
+}
+
+impl Work {
+    fn cost(&self) -> f64 {
+        f64::from(self.epochs) * self.epoch_cost
+    }
+}
+
+fn one_by_one(
+    plan: &Plan,
+    pool: &mut Pool,
+    doing: &'static str,
+    job: fn(RunSpec) -> Job,
+    runs: &[RunId],
+) -> Vec<Finished> {
+    let work: Vec<Work> = runs.iter().map(|&run| Work { run, epochs: 1, epoch_cost: 1.0 }).collect();
+    watched(plan, pool, doing, job, &work, &(0..runs.len()).map(|index| vec![index]).collect::<Vec<_>>())
+}
+
+/// Does `job` for each piece of `work`, in `batches` of their indices, while showing progress.
 fn watched(
     plan: &Plan,
     pool: &mut Pool,
     doing: &'static str,
-    runs: &[RunId],
-    job: impl Fn(RunId) -> Job + Sync,
-    work: impl Fn(RunId) -> (u32, f64),
+    job: fn(RunSpec) -> Job,
+    work: &[Work],
+    batches: &[Vec<usize>],
 ) -> Vec<Finished> {
-    let (epochs_left, epoch_cost): (Vec<u32>, Vec<f64>) = runs.iter().map(|&run| work(run)).unzip();
-    let total: f64 = epochs_left.iter().zip(&epoch_cost).map(|(&epochs, cost)| f64::from(epochs) * cost).sum();
+    let total: f64 = work.iter().map(Work::cost).sum();
+    let epochs_left: Vec<u32> = work.iter().map(|work| work.epochs).collect();
     let (progress, state) = (Progress::new(doing), Mutex::new((epochs_left, 0.0, 0)));
     let watch = |index: usize, notice: Notice| {
         let (epochs_left, done, ended) = &mut *state.lock().expect("no holder panics");
-        let epochs = if let Notice::Ended { failure } = notice {
-            *ended += 1;
+        let mut epochs = epochs_left[index].min(1);
+        if let Notice::Ended { failure } = notice {
+            (epochs, *ended) = (epochs_left[index], *ended + 1);
             if let Some(reason) = failure {
-                progress.say(&format!("{doing} failed for {}: {reason}", plan.describe(runs[index])));
+                progress.say(&format!("{doing} failed for {}: {reason}", plan.describe(work[index].run)));
             }
-            epochs_left[index]
-        } else {
-            1
-        };
+        }
         epochs_left[index] -= epochs;
-        *done += f64::from(epochs) * epoch_cost[index];
-        progress.update(*done / total, &format!("{ended} of {} done", runs.len()));
+        *done += f64::from(epochs) * work[index].epoch_cost;
+        progress.update(*done / total, &format!("{ended} of {} done", work.len()));
     };
-    pool.run(runs.len(), |index| job(runs[index]), watch)
+    pool.run(batches, |index| job(plan.spec(work[index].run)), watch)
 }

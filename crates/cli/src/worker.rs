@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, Result};
 use milbench_core::run::{RunRecord, RunSpec, Timing};
 use milbench_data::StoredBag;
-use milbench_nn::{Bags, Probe, device::Device};
+use milbench_nn::{Bags, Pretrained, Probe, device::Device};
 use serde::{Deserialize, Serialize};
 
 /// The first line that a worker reads.
@@ -72,10 +72,11 @@ pub fn serve() -> Result<()> {
     let setup: Setup = serde_json::from_str(&lines.next().context("no setup")??)?;
     milbench_nn::device::prepare_process(setup.threads);
     let bags = Bags::map(&setup.slides).map_err(|error| format!("{error:#}"));
+    let mut pretrained = Pretrained::default();
     for line in lines {
         let job = serde_json::from_str(&line?)?;
         let answer = bags.as_ref().map_err(String::clone).and_then(|bags| {
-            match catch_unwind(AssertUnwindSafe(|| work(job, bags, setup.device))) {
+            match catch_unwind(AssertUnwindSafe(|| work(job, bags, setup.device, &mut pretrained))) {
                 Ok(result) => {
                     result.map_err(|error| format!("{error:#}").lines().next().unwrap_or_default().to_owned())
                 }
@@ -87,11 +88,13 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn work(job: Job, bags: &Bags, device: Device) -> Result<Answer> {
+fn work(job: Job, bags: &Bags, device: Device, pretrained: &mut Pretrained) -> Result<Answer> {
     match job {
         Job::TryDevice => Ok(milbench_nn::device::try_out(device).map(|()| Answer::Ready)?),
         Job::Probe(run) => milbench_nn::probe(bags, &run, device).map(Answer::Probe),
-        Job::Train(run) => milbench_nn::train(bags, &run, device, &mut || report(&Event::Epoch)).map(Answer::Train),
+        Job::Train(run) => {
+            milbench_nn::train(bags, &run, device, pretrained, &mut || report(&Event::Epoch)).map(Answer::Train)
+        }
         Job::Time(run) => milbench_nn::time_epoch(bags, &run, device).map(Answer::Time),
     }
 }

@@ -56,7 +56,7 @@ fn typical(bags: &Bags, run: &RunSpec) -> Example {
 }
 
 fn training_seconds(trainer: &Trainer, run: &RunSpec, slides: &[Example], device: Device, budget: Duration) -> f64 {
-    let objective = augment::stages(&run.settings, &run.train).pop().expect("there is a stage");
+    let objective = augment::objective(&run.settings, &run.train);
     let epoch = run.settings.first_mixing_epoch().unwrap_or(0);
     let mut adam = trainer.optimiser();
     median_seconds(device, budget, || _ = trainer.steps(objective.as_ref(), &mut adam, slides, epoch, run.key()))

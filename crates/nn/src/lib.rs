@@ -18,4 +18,4 @@ mod train;
 
 pub use bags::Bags;
 pub use cost::{Probe, probe, time_epoch};
-pub use train::train;
+pub use train::{Pretrained, train};

@@ -40,9 +40,9 @@ pub fn matmul(a: &Tensor, b: &Tensor) -> Tensor {
     charged(if a.dim() == 3 && b.dim() == 3 { a.bmm(b) } else { a.matmul(b) }, || width(a))
 }
 
-/// `beta·c + alpha·a·b` for batches of matrices.
-pub fn matmul_add(alpha: f64, a: &Tensor, b: &Tensor, beta: f64, c: &Tensor) -> Tensor {
-    charged(c.baddbmm(a, b, beta, alpha), || width(a))
+/// `c + weight·a·b` for batches of matrices.
+pub fn add_matmul(c: &Tensor, weight: f64, a: &Tensor, b: &Tensor) -> Tensor {
+    charged(c.baddbmm(a, b, 1.0, weight), || width(a))
 }
 
 /// `x·weightᵀ + bias`.

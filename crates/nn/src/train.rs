@@ -13,7 +13,7 @@ use tch::{Kind, Tensor};
 use crate::{
     Bags,
     adam::Adam,
-    augment::{self, Objective, Step, Streams},
+    augment::{self, Objective, Plain, Step, Streams},
     bags::Feed,
     criterion::Criterion,
     device::Device,
@@ -21,17 +21,31 @@ use crate::{
     network::{Network, Shape},
 };
 
+/// The last pretraining that was done on some bags and device, and its best weights, for the next run to reuse.
+#[derive(Default)]
+pub struct Pretrained(Option<(RunSpec, Tensor)>);
+
 /// Trains one run, calling `after_epoch` as it goes, and predicts the test slides at the best epochs.
-pub fn train(bags: &Bags, run: &RunSpec, device: Device, after_epoch: &mut dyn FnMut()) -> Result<RunRecord> {
+pub fn train(
+    bags: &Bags,
+    run: &RunSpec,
+    device: Device,
+    Pretrained(pretrained): &mut Pretrained,
+    after_epoch: &mut dyn FnMut(),
+) -> Result<RunRecord> {
     let trainer = Trainer::new(bags, run, device)?;
     let weights = &trainer.network.parameters;
-    let mut best: Vec<(Validation, Checkpoint)> = Vec::new();
-    for (stage, objective) in augment::stages(&run.settings, &run.train).iter().enumerate() {
-        if let Some((_, checkpoint)) = best.drain(..).next() {
-            weights.restore(&checkpoint.weights);
-        }
-        best = trainer.fit(objective.as_ref(), run.key().child("stage").child(stage), after_epoch)?;
+    if let Some(settings) = run.settings.pretraining() {
+        let wanted = RunSpec { settings, ..run.clone() };
+        let start = match pretrained.take() {
+            Some((done, start)) if done == wanted => start,
+            _ => trainer.fit(&Plain, run.key().child("pretrain"), after_epoch)?.swap_remove(0).1.weights,
+        };
+        weights.restore(&start);
+        *pretrained = Some((wanted, start));
     }
+    let objective = augment::objective(&run.settings, &run.train);
+    let best = trainer.fit(objective.as_ref(), run.key().child("train"), after_epoch)?;
     let selected = best.into_iter().map(|(validation, checkpoint)| {
         weights.restore(&checkpoint.weights);
         Ok(SelectedEpoch { epoch: checkpoint.epoch, validation, test: trainer.predict(&run.test)? })

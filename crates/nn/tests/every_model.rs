@@ -79,9 +79,10 @@ fn predicts_a_bag_the_same_whatever_came_before_it() {
 fn learns_a_planted_signal_in_three_classes() {
     let cohort = Planted::new(120, 3, |slide| 8 + slide % 13);
     for model in Registry.names() {
-        // Adam moves each weight by about lr a step, so a model with few weights needs a higher one.
-        let lr = if network(json!({"model": model}), SHAPE).parameters.flat.numel() < 100_000 { 1e-2 } else { 5e-4 };
-        let run = cohort.run(json!({"model": model, "train": {"epochs": 15, "lr": lr, "cycles": 1, "best_epochs": 1}}));
+        // The paper's rate: at five times that Slot-MIL often merges two classes. But Adam moves each weight by about
+        // the rate in a step, so a model with few weights needs a higher one.
+        let lr = if network(json!({"model": model}), SHAPE).parameters.flat.numel() < 100_000 { 1e-2 } else { 1e-4 };
+        let run = cohort.run(json!({"model": model, "train": {"epochs": 20, "lr": lr, "cycles": 1, "best_epochs": 1}}));
         let labels: Vec<usize> = run.test.iter().map(|slide| slide % 3).collect();
         let auc = metrics::auc(&labels, &cohort.train(&run).selected[0].test).unwrap();
         assert!(auc > 0.9, "{model}: {auc}");

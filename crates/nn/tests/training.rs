@@ -72,7 +72,7 @@ fn a_run_retraces_a_plain_loop() {
 
     for (selected, lr) in by_epoch(cohort.train(&run)).into_iter().zip([0.02, 0.015, 0.005, 0.02, 0.015, 0.005]) {
         let mut order = run.train.clone();
-        order.shuffle(&mut run.key().child("stage").child(0).child(selected.epoch).child("order").rng());
+        order.shuffle(&mut run.key().child("train").child(selected.epoch).child("order").rng());
         adam.set_lr(lr);
         for example in order {
             adam.backward_step(&-logits(example.slide).log_softmax(0, None).get(example.label as i64));
@@ -112,6 +112,17 @@ fn self_training_starts_rankmix_from_trained_weights() {
 }
 
 #[test]
+fn variants_share_their_pretraining_only_when_it_would_be_the_same() {
+    let (cohort, mut pretrained) = (cohort(), Default::default());
+    for (alpha, lr, seed, epochs) in [(0.5, 1e-3, 0, 6), (1.0, 1e-3, 0, 3), (1.0, 2e-3, 0, 6), (1.0, 2e-3, 1, 6)] {
+        let mut run = cohort
+            .run(json!({"model": "abmil", "augment": {"rankmix": {"alpha": alpha}}, "train": {"epochs": 3, "lr": lr}}));
+        run.seed = seed;
+        assert_eq!(cohort.try_train(&run, &mut pretrained).unwrap(), (cohort.train(&run), epochs));
+    }
+}
+
+#[test]
 fn slot_mil_learns_under_submix_and_rankmix() {
     let cohort = cohort();
     for augment in [json!({"subsample": 0.6, "slot_mixup": {}}), json!({"rankmix": {"self_training": false}})] {
@@ -144,7 +155,9 @@ fn scaling_is_fitted_on_the_training_bags_alone() {
 #[test]
 fn a_loss_that_is_not_finite_fails_the_run() {
     let cohort = cohort();
-    let error = cohort.try_train(&cohort.run(json!({"model": "dsmil", "train": {"lr": 1e30}}))).unwrap_err();
+    let error = cohort
+        .try_train(&cohort.run(json!({"model": "dsmil", "train": {"lr": 1e30}})), &mut Default::default())
+        .unwrap_err();
     assert_eq!(error.to_string(), "the training loss became NaN in epoch 0");
 }
 

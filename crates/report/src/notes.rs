@@ -121,10 +121,7 @@ fn costs(results: &Results) -> String {
             count(results.threads, "thread"),
         );
     }
-    let two_stages = |row: &&RowResults| {
-        let settings = &row.variants[row.representative()].variant.settings;
-        settings.total_epochs() > settings.train.epochs.get()
-    };
+    let two_stages = |row: &&RowResults| row.variants[row.representative()].variant.settings.pretraining().is_some();
     for row in results.rows.iter().filter(two_stages) {
         note += &format!(" {} first trains for as many epochs again without mixing.", row.name);
     }

@@ -22,10 +22,15 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What decides the stage before the last, if there is one. Variants that agree in it can share that stage.
+    pub fn pretraining(&self) -> Option<Self> {
+        let augment = Augment { rankmix: Some(RankMix::default()), ..self.augment };
+        self.augment.rankmix?.self_training.then(|| Self { augment, ..self.clone() })
+    }
+
     /// Epochs over all stages.
     pub fn total_epochs(&self) -> u32 {
-        let stages = if self.augment.rankmix.is_some_and(|rankmix| rankmix.self_training) { 2 } else { 1 };
-        stages * self.train.epochs.get()
+        self.train.epochs.get() * if self.pretraining().is_some() { 2 } else { 1 }
     }
 
     /// The first epoch of Slot-Mixup, if it is used.

@@ -24,21 +24,20 @@ pub(crate) trait Objective {
     fn loss(&self, step: &mut Step) -> Tensor;
 }
 
-/// The objectives of a method's stages. Each stage starts from the best weights of the one before.
-pub(crate) fn stages(settings: &Settings, train: &[Example]) -> Vec<Box<dyn Objective>> {
+/// The objective of the stage that is reported. Any pretraining before it is [`Plain`].
+pub(crate) fn objective(settings: &Settings, train: &[Example]) -> Box<dyn Objective> {
     let augment = &settings.augment;
     if let Some(options) = augment.rankmix {
-        let mixing = Box::new(rankmix::RankMix::new(options, train));
-        return if options.self_training { vec![Box::new(Plain), mixing] } else { vec![mixing] };
+        return Box::new(rankmix::RankMix::new(options, train));
     }
     match augment.slot_mixup.zip(settings.first_mixing_epoch()) {
-        Some((options, first_epoch)) => vec![Box::new(slot_mixup::SlotMixup { alpha: options.alpha, first_epoch })],
-        None => vec![Box::new(Plain)],
+        Some((options, first_epoch)) => Box::new(slot_mixup::SlotMixup { alpha: options.alpha, first_epoch }),
+        None => Box::new(Plain),
     }
 }
 
 /// One bag against its own label.
-struct Plain;
+pub(crate) struct Plain;
 
 impl Objective for Plain {
     fn loss(&self, step: &mut Step) -> Tensor {

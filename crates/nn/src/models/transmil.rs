@@ -228,37 +228,36 @@ impl Nystrom {
     }
 }
 
-/// Z after six steps of `Z ← Z p(A Z)`, where `p(Y) = (13 − 15Y + 7Y² − Y³)/4`, from `Z₀ = Aᵀ/c`.
+/// Z after six steps of `Z ← ¼ Z (13 − Y (15 − Y (7 − Y)))` with `Y = A Z`, from `Z₀ = Aᵀ/c`.
 ///
-/// Z is never formed. `Y = A Z` steps on by itself as `Y ← Y p(Y)`, so `Z = Z₀ p(Y₀) … p(Y₅)`, and these factors
-/// are symmetric and commute. Applying them to a thin matrix takes half the iteration's square products.
+/// Z is never formed. In terms of the residual `R = 1 − A Z`, a step multiplies Z by `1 + R + R² + R³/4` and turns R
+/// into `R² (3R + R²)/4`. The six factors are symmetric and commute, so they can be applied one by one to a thin
+/// matrix. That takes 11 square products where the iteration takes 24.
 struct PseudoInverse {
     start: Tensor,
-    /// Each step's Y and Y².
-    steps: Vec<(Tensor, Tensor)>,
+    residuals: Vec<Tensor>,
 }
 
 impl PseudoInverse {
     fn new(a: &Tensor) -> Self {
         // c is the largest row sum, which is 1, times the largest column sum of any head.
         let start = (a * a.sum_dim_intlist(1, false, None).max().reciprocal()).transpose(1, 2);
-        let mut steps: Vec<(Tensor, Tensor)> = Vec::new();
-        for _ in 0..INVERSE_ITERATIONS {
-            let y = steps.last().map_or_else(|| ops::matmul(a, &start), |(y, square)| Self::factor(square, y, square));
-            let square = ops::matmul(&y, &y);
-            steps.push((y, square));
+        let mut residuals = vec![ops::add_matmul(&Tensor::eye(ops::width(a), (a.kind(), a.device())), -1.0, a, &start)];
+        for step in 1..INVERSE_ITERATIONS as usize {
+            let residual = &residuals[step - 1];
+            let square = ops::matmul(residual, residual);
+            residuals.push(ops::matmul(&square, &residual.lerp(&square, 0.25)));
         }
-        Self { start, steps }
-    }
-
-    /// `p(Y) B = (13B − 15YB + Y²(7B − YB))/4`, given Y², B and YB.
-    fn factor(square: &Tensor, b: &Tensor, yb: &Tensor) -> Tensor {
-        // `b.lerp(yb, t)` is `(1 − t)B + tYB` in one pass.
-        ops::matmul_add(6.0 / 4.0, square, &b.lerp(yb, -1.0 / 6.0), -2.0 / 4.0, &b.lerp(yb, 15.0 / 2.0))
+        Self { start, residuals }
     }
 
     fn factors_times(&self, b: &Tensor) -> Tensor {
-        self.steps.iter().fold(b.shallow_clone(), |b, (y, square)| Self::factor(square, &b, &ops::matmul(y, &b)))
+        self.residuals.iter().fold(b.shallow_clone(), |b, residual| {
+            // B + R (B + R (B + R B/4))
+            [0.25, 1.0, 1.0]
+                .into_iter()
+                .fold(b.shallow_clone(), |inner, weight| ops::add_matmul(&b, weight, residual, &inner))
+        })
     }
 
     /// `Z B`.

@@ -5,7 +5,7 @@ use milbench_core::{
     run::{Example, RunRecord, RunSpec},
 };
 use milbench_data::FeatureStore;
-use milbench_nn::Bags;
+use milbench_nn::{Bags, Pretrained};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use serde_json::Value;
@@ -48,7 +48,8 @@ impl Planted {
         }
     }
 
-    pub fn try_train(&self, run: &RunSpec) -> anyhow::Result<RunRecord> {
+    /// Also gives the number of epochs that were trained.
+    pub fn try_train(&self, run: &RunSpec, pretrained: &mut Pretrained) -> anyhow::Result<(RunRecord, u32)> {
         let folder = tempfile::tempdir().unwrap();
         let store = FeatureStore::open(folder.path()).unwrap();
         let stored = self.values.iter().enumerate().map(|(slide, values)| {
@@ -58,12 +59,12 @@ impl Planted {
         });
         let bags = Bags::map(&stored.collect::<Vec<_>>()).unwrap();
         let mut epochs = 0;
-        let record = milbench_nn::train(&bags, run, super::device(), &mut || epochs += 1)?;
-        assert_eq!(epochs, run.settings.total_epochs());
-        Ok(record)
+        Ok((milbench_nn::train(&bags, run, super::device(), pretrained, &mut || epochs += 1)?, epochs))
     }
 
     pub fn train(&self, run: &RunSpec) -> RunRecord {
-        self.try_train(run).unwrap()
+        let (record, epochs) = self.try_train(run, &mut Pretrained::default()).unwrap();
+        assert_eq!(epochs, run.settings.total_epochs());
+        record
     }
 }
