@@ -42,7 +42,7 @@ def run_milbench(args: argparse.Namespace, method: str, epochs: int, out: Path) 
     """Gives the seconds, the test AUC and the splits."""
     row, variant = ROWS[method]
     settings = ["timing=false", f"train.epochs={epochs}", f"split.folds={args.folds}", f"defaults.slots={args.slots}"]
-    settings += [f"defaults.subsample={args.subsample}", *variant]
+    settings += [f"defaults.subsample={args.subsample}", f"seeds={list(range(args.seeds))}", *variant]
     command = [args.milbench, "run", "table4", "--features", args.features, "--labels", args.labels, "--only", row]
     command += ["--device", args.device, "--out", out, "--name", method, *(f"--set={each}" for each in settings)]
     start = time.perf_counter()
@@ -51,6 +51,19 @@ def run_milbench(args: argparse.Namespace, method: str, epochs: int, out: Path) 
     results = out / "results" / "table4" / method
     with (results / "summary.csv").open() as summary:
         return seconds, float(next(csv.DictReader(summary))["auc_mean"]), results / "splits.csv"
+
+
+def once_per_seed(splits: Path, seeds: int) -> Path:
+    """The yardstick seeds each fold by its place, so it gets the folds again for every further seed."""
+    with splits.open() as file:
+        rows = list(csv.DictReader(file))
+    folds = int(rows[-1]["fold"]) + 1
+    repeated = splits.with_name("repeated.csv")
+    with repeated.open("w") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(row | {"fold": int(row["fold"]) + seed * folds} for seed in range(seeds) for row in rows)
+    return repeated
 
 
 def run_yardstick(args: argparse.Namespace, method: str, splits: Path) -> tuple[float, float]:
@@ -68,6 +81,7 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--folds", type=int, default=4)
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=1, help="how many to average over")
     parser.add_argument("--slots", type=int, default=4)
     parser.add_argument("--subsample", type=float, default=0.2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
@@ -80,7 +94,7 @@ def main() -> None:
         run_milbench(args, "mean", 1, Path(out))  # converts the features
         for method in args.methods:
             seconds, auc, splits = run_milbench(args, method, args.epochs, Path(out))
-            their_seconds, their_auc = run_yardstick(args, method, splits)
+            their_seconds, their_auc = run_yardstick(args, method, once_per_seed(splits, args.seeds))
             accuracy = f"{auc:.3f} | {their_auc:.3f} | {auc - their_auc:+.3f}"
             speed = f"{seconds:.1f} | {their_seconds:.1f} | {their_seconds / seconds:.1f}×"
             print(f"| {ROWS[method][0]} | {accuracy} | {speed} |", flush=True)

@@ -53,7 +53,8 @@ impl CohortSpec {
         &["columns", "derive", "where", "classes", "positive", "standardize", "width", "split", "allow", "defaults"];
 
     pub fn load(document: &Document, overrides: &[Override]) -> Result<Self> {
-        let spec: Self = Override::parse_with(document, overrides, Scope::Cohort)?;
+        let mut spec: Self = Override::parse_with(document, overrides, Scope::Cohort)?;
+        spec.split.folds = Some(Count::new(spec.split.folds() as u32));
         if let Some(Text(name)) = &spec.name {
             check_folder_name(name).map_err(|message| document.blame(Fault::new(&["name"], message)))?;
         }
