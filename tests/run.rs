@@ -194,6 +194,17 @@ fn a_killed_worker_costs_only_its_own_run() {
 }
 
 #[test]
+fn a_model_that_has_not_left_its_plateau_is_pointed_out() {
+    let project = Project::with_cohort();
+    // Slots that are one number wide are all alike after their LayerNorm, so every class gets the same logit.
+    let stuck = "{model: slot-mil, options: {hidden: 1, heads: 1, normalize: patches}}";
+    project.write("mine.yaml", format!("train: {{epochs: 2}}\nmethods: [{stuck}, {{model: max}}]"));
+    let (table, _) = project.expect(0, &format!("mine.yaml {OWN_COHORT}"));
+    assert!(table.contains("slot-mil: 8 of the 8 selected epochs give every slide even odds"), "{table}");
+    assert_eq!(table.matches("stalled").count(), 1, "{table}");
+}
+
+#[test]
 fn an_undefined_auc_is_shown_as_undefined() {
     let project = Project::with_cohort();
     let flags = "--only Meanpool --set train.epochs=1 --set split.test.case_id=[p0,p2] --name t";

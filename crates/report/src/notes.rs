@@ -6,7 +6,7 @@ use milbench_core::{
     problem::{count, list},
     run::MACS_PATCHES,
     spec::Train,
-    task::{Classification, Label},
+    task::{Classification, Label, Prediction},
 };
 
 use crate::{Results, RowResults, table::with_commas};
@@ -36,7 +36,11 @@ pub fn class_counts(task: &Classification, labels: impl Iterator<Item = Label>) 
 pub fn footnotes(results: &Results) -> Vec<String> {
     let mut notes = vec![data(results), protocol(results)];
     notes.extend(
-        results.rows.iter().flat_map(|row| [choices(row), early_epochs(row), failure(row), unmeasured(row)]).flatten(),
+        results
+            .rows
+            .iter()
+            .flat_map(|row| [choices(row), early_epochs(row), stalled(row), failure(row), unmeasured(row)])
+            .flatten(),
     );
     notes.push(costs(results));
     notes.extend(results.notes.iter().cloned());
@@ -90,6 +94,17 @@ fn early_epochs(row: &RowResults) -> Option<String> {
         }
     }
     (all > 0).then(|| format!("{}: {early} of the {all} selected epochs came before mixing began.", row.name))
+}
+
+/// Slot-MIL can collapse to equal logits. Its AUC then ranks rounding noise, and drags the row's mean.
+fn stalled(row: &RowResults) -> Option<String> {
+    let is_even = |prediction: &Prediction| prediction.iter().all(|p| (p - 1.0 / prediction.len() as f64).abs() < 0.01);
+    let selected = || row.finished().flat_map(|(_, _, record)| &record.selected);
+    let stalled = selected().filter(|epoch| epoch.test.iter().all(is_even)).count();
+    (stalled > 0).then(|| {
+        let (name, all) = (&row.name, selected().count());
+        format!("{name}: {stalled} of the {all} selected epochs give every slide even odds, so training had stalled.")
+    })
 }
 
 fn failure(row: &RowResults) -> Option<String> {
