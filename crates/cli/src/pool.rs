@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, BufRead, BufReader},
-    os::unix::process::ExitStatusExt,
+    os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
@@ -114,7 +114,7 @@ impl Process {
         let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
         let mut command = Command::new(program);
         // Freed memory is kept for 10 s, not 1: a slide-sized step would otherwise fault its pages in anew.
-        command.arg("worker").env("MIMALLOC_PURGE_DELAY", "10000");
+        command.arg0("milbench").arg("worker").env("MIMALLOC_PURGE_DELAY", "10000");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
         let mut process = Self { child, input, output: BufReader::new(output) };
