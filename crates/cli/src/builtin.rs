@@ -7,6 +7,7 @@ use std::{
 
 use include_dir::{Dir, DirEntry, include_dir};
 use milbench_core::{
+    atomic,
     problem::{Problem, Result, suggest},
     spec::Document,
 };
@@ -100,7 +101,7 @@ fn unpack(entry: &DirEntry, root: &Path) -> io::Result<()> {
     match entry {
         DirEntry::Dir(folder) => folder.entries().iter().try_for_each(|entry| unpack(entry, root)),
         DirEntry::File(file) if fs::read(&path).is_ok_and(|held| held == file.contents()) => Ok(()),
-        DirEntry::File(file) => files::write(&path, file.contents()),
+        DirEntry::File(file) => atomic::write(&path, &[file.contents()]),
     }
 }
 

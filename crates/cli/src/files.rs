@@ -1,22 +1,8 @@
-//! Writing files so that no half-written one is ever seen under its final name.
+//! Whether the output folders can be written to.
 
-use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::Path,
-};
+use std::{io, path::Path};
 
 use milbench_core::problem::{Problem, Result};
-
-pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    file.write_all(contents)?;
-    file.persist(path)?;
-    Ok(())
-}
 
 pub fn unwritable(folder: &Path, error: io::Error) -> Problem {
     Problem::in_file(folder, format!("cannot be written to: {error}"))

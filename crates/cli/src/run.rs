@@ -9,7 +9,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use milbench_core::problem::{self, count};
+use milbench_core::{
+    atomic,
+    problem::{self, count},
+};
 use milbench_data::{Cohort, FeatureStore};
 use milbench_nn::device::{Device, Request, no_gpu_hint};
 use milbench_report::{File, Results, RowResults, Slide, class_counts};
@@ -126,6 +129,6 @@ fn gather(Plan { inputs, cohort, .. }: &Plan, resources: &Resources, rows: Vec<R
 fn write_all(folder: &Path, contents: Vec<File>) -> Result<()> {
     contents.iter().try_for_each(|(name, bytes)| {
         let path = folder.join(name);
-        files::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))
+        atomic::write(&path, &[bytes]).with_context(|| format!("cannot write {}", path.display()))
     })
 }

@@ -1,5 +1,6 @@
 //! What an experiment is, apart from how it is computed: specs, folds, metrics and run records.
 
+pub mod atomic;
 pub mod problem;
 pub mod random;
 pub mod run;

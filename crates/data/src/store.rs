@@ -3,15 +3,16 @@
 //! A stored bag is a [`Header`] and then its rows. One that is stale or of another format is converted again.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{Read, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    fs::{self, File},
+    io::Read,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::{Pod, Zeroable};
 use memmap2::Mmap;
+use milbench_core::atomic;
 use serde::{Deserialize, Serialize};
 
 use crate::formats;
@@ -71,20 +72,11 @@ impl FeatureStore {
                 let rows: &[u8] = bytemuck::cast_slice(&bag.values);
                 let (patches, dim, checksum) = (bag.patches as u64, bag.dim as u64, blake3::hash(rows).into());
                 let header = Header { magic: MAGIC, patches, dim, stamp, checksum, reserved: [0; 32] };
-                self.write(&path, &header, rows)
+                atomic::write(&path, &[bytemuck::bytes_of(&header), rows])
                     .with_context(|| format!("cannot be stored in {}", self.folder.display()))?;
                 Ok(header.describe(path))
             }
         }
-    }
-
-    /// Writes aside and renames, so that a process which has the old file mapped keeps reading it.
-    fn write(&self, path: &Path, header: &Header, rows: &[u8]) -> std::io::Result<()> {
-        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(&self.folder)?;
-        file.write_all(bytemuck::bytes_of(header))?;
-        file.write_all(rows)?;
-        file.persist(path)?;
-        Ok(())
     }
 }
 
