@@ -38,7 +38,8 @@ fn a_wrong_flag() {
     ] {
         refused(&project, &format!("{TABLE4} {flags}"), &[expected]);
     }
-    refused(&project, "table4 --features feats", &["--features and --labels go together"]);
+    refused(&project, "table4 --features feats", &["feats: holds no labels", "--labels"]);
+    refused(&project, "table4 --labels labels.csv", &["--labels needs --features"]);
 }
 
 #[test]
@@ -69,10 +70,16 @@ fn every_faulty_bag_is_named_in_one_pass() {
     project.write_bag("feats/s4.npy", 16, &[]);
     project.write("feats/s5.npy", "");
     std::fs::remove_file(project.path("feats/s6.npy")).unwrap();
+    project.write(
+        "labels.csv",
+        project.read("labels.csv").replace("s9,p4,normal", "s9,,normal").replace("s31,p15,tumor", "s31,p15,tumour"),
+    );
     let expected = [
+        "labels.csv, line 11: slide `s9` has no patient",
+        "class `tumour` has 1 patient, too few for 4 folds",
         "feats/s1.npy: NaN at row 2, column 3",
         "feats/s2.npy: -inf at row 1, column 0",
-        "feats/s3.npy: 24 features per patch, where most slides have 16",
+        "24 features per patch, where most slides have 16, in 1 file: feats/s3.npy",
         "feats/s4.npy: is empty",
         "feats/s5.npy: is not a NumPy array file",
         "without a feature file: s6 (line 8)",

@@ -7,8 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use common::*;
 use milbench_core::task::metrics::Metric;
 
-const OWN_COHORT: &str = "--features feats --labels labels.csv";
-
 const TABLE4_ROWS: [&str; 10] = [
     "Meanpool",
     "Maxpool",
@@ -172,7 +170,7 @@ fn a_killed_worker_costs_only_its_own_run() {
 
     let project = Project::with_cohort();
     project.write("mine.yaml", "methods: [{model: mean, train: {epochs: 1}}, {model: ilra, train: {epochs: 2000}}]");
-    let mut command = project.command(&format!("mine.yaml {OWN_COHORT} --name t --jobs 1 --set split.folds=2"));
+    let mut command = project.milbench(&format!("run mine.yaml {OWN_COHORT} --name t --jobs 1 --set split.folds=2"));
     let mut parent = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // Only the long runs make a worker report this often. If none is seen, they end and the test fails.
     let is_training = |pid: &&str| {
@@ -224,4 +222,33 @@ fn users_text_stays_text() {
     assert_eq!(project.table("results/mine/t/summary.csv")[0]["method"], "'@a_b | <b>&");
     assert!(project.read("results/mine/t/table.md").contains(r"@a\_b \| \<b\>\&"));
     assert!(project.read("plots/mine/t/folds.svg").contains("@a_b | &lt;b&gt;&amp;"));
+}
+
+#[test]
+fn every_method_runs_on_bags_of_one_and_four_patches() {
+    let project = Project::with_cohort();
+    for slide in 0..32 {
+        project.write_bag(
+            &format!("feats/s{slide}.npy"),
+            16,
+            &Vec::from_iter((0..[16, 64][slide % 2]).map(|at| ((at + slide) as f32).sin())),
+        );
+    }
+    let settings = "--set defaults.pseudo_bags=8 --set defaults.slots=16 --set defaults.subsample=0.1";
+    project.expect(
+        0,
+        &format!("table4 {OWN_COHORT} {settings} --set train.epochs=2 --set timing=false --set split.folds=2 --name t"),
+    );
+    assert!(project.table("results/table4/t/summary.csv").iter().all(|row| number(row, "nll_mean").is_finite()));
+}
+
+#[test]
+fn a_bag_of_400_000_patches_fails_only_the_runs_that_it_does_not_fit() {
+    let project = Project::with_cohort();
+    project.write_bag("feats/s3.npy", 16, &vec![0.5; 400_000 * 16]);
+    project.write("mine.yaml", "train: {epochs: 1}\nmethods: [{model: abmil, options: {hidden: 4096}}, {model: max}]");
+    let run = format!("run mine.yaml {OWN_COHORT} --set split.folds=2 --jobs 1 --threads 1 --name t");
+    let (table, _) = finished(1, project.limited("ulimit -d 4000000", &run).output().unwrap());
+    assert!(table.contains("abmil (2 of 2 runs failed)") && table.contains("memory"), "{table}");
+    assert_eq!(project.table("results/mine/t/summary.csv")[1]["runs"], "2");
 }

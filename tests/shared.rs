@@ -13,6 +13,26 @@ fn project() -> Project {
     project
 }
 
+/// A different small bag for each slide.
+fn make_up_features(project: &Project, folder: &str, slides: impl IntoIterator<Item = String>) {
+    for (index, slide) in slides.into_iter().enumerate() {
+        project.write_bag(&format!("{folder}/{slide}.npy"), 2, &[index as f32, 1.0]);
+    }
+}
+
+fn camelyon17_slides() -> impl Iterator<Item = String> {
+    (0..500).map(|slide| format!("patient_{:03}_node_{}", slide / 5, slide % 5))
+}
+
+/// A column of a file in `formats/`, less its header, any folder and any extension.
+fn ids(project: &Project, file: &str, column: usize) -> Vec<String> {
+    let id = |line: &str| {
+        let name = line.split([',', '\t']).nth(column).unwrap().rsplit('/').next().unwrap();
+        [".csv", ".tif", ".svs"].iter().fold(name, |name, extension| name.trim_end_matches(extension)).to_owned()
+    };
+    project.read(&format!("shared/formats/{file}")).lines().skip(1).map(id).collect()
+}
+
 fn table4(cohort: &str, features: &str) -> String {
     format!(
         "table4 --features shared/data/{cohort}/{features} --labels shared/data/{cohort}/labels.csv --set timing=false --name t"
@@ -25,7 +45,8 @@ fn all_ten_rows_learn_lung_subtypes_from_pt_files() {
     let (_, log) =
         project.expect(0, &format!("{} --set train.epochs=2 --set split.folds=2", table4("tcga_nsclc", "pt_files")));
     assert!(
-        log.contains("958 slides of 862 patients; LUAD: 492, LUSC: 466 (positive). Bags have 1 to 179 patches"),
+        log.contains("958 slides of 862 patients; LUAD: 492, LUSC: 466 (positive).")
+            && log.contains("Bags have 1 to 179 patches"),
         "{log}"
     );
     let summary = project.table("results/table4/t/summary.csv");
@@ -56,7 +77,7 @@ fn clam_patch_files_are_explained() {
     let ids = project.list("shared/data/clam_coords");
     project.write("labels.csv", format!("slide_id,label\n{},0\n{},1\n", ids[0], ids[1]));
     let (_, message) = project.expect(2, "table4 --features shared/data/clam_coords --labels labels.csv");
-    assert_eq!(message.matches("coordinates but no features").count(), 2, "{message}");
+    assert!(message.contains("coordinates but no features for 2 slides"), "{message}");
 }
 
 /// The official labels, with made-up features.
@@ -64,13 +85,7 @@ fn clam_patch_files_are_explained() {
 fn table4_uses_camelyon17_when_it_is_there_and_tests_on_the_unseen_centres() {
     let project = project();
     project.write("data/camelyon17/stage_labels.csv", project.read("shared/formats/camelyon17/stage_labels.csv"));
-    for slide in 0..500 {
-        project.write_bag(
-            &format!("data/camelyon17/npy/patient_{:03}_node_{}.npy", slide / 5, slide % 5),
-            2,
-            &[slide as f32, 1.0],
-        );
-    }
+    make_up_features(&project, "data/camelyon17/npy", camelyon17_slides());
     let (table, _) = project.expect(0, "table4 --only Meanpool --set train.epochs=1 --name t");
     let official = project.read("data/camelyon17/stage_labels.csv");
     let positive = official.matches(",micro").count() + official.matches(",macro").count();
@@ -84,4 +99,193 @@ fn table4_uses_camelyon17_when_it_is_there_and_tests_on_the_unseen_centres() {
     let tested: BTreeSet<_> =
         splits.iter().filter(|row| row["role"] == "test").map(|row| row["patient_id"].clone()).collect();
     assert_eq!(tested, (40..60).chain(80..100).map(|patient| format!("patient_{patient:03}")).collect());
+}
+
+#[test]
+fn the_published_lung_splits_leak_and_the_site_gives_the_label_away() {
+    let (project, data) = (project(), "shared/data/tcga_nsclc");
+    let cohort = format!("--features {data}/pt_files --labels {data}/labels.csv --splits {data}/splits");
+    let leak = "94 of 864 test slides (over 10 splits) have the same patient or features as a training slide";
+    project.check(2, &cohort, &[leak, "each of the 66 sites has one class", "name 75 slides without a label"]);
+    let flags = "--set allow=[leaks] --only Meanpool --set train.epochs=1 --name t";
+    let (table, _) = project.expect(0, &format!("table4 {cohort} {flags}"));
+    assert!(table.contains(&format!("Leak, as allowed: {leak}")), "{table}");
+    assert_eq!(project.table("results/table4/t/predictions.csv").len(), 864);
+
+    let original = format!("--features {data} --labels {data}/labels_original.csv --set columns.label=oncotree_code");
+    project.check(
+        0,
+        &format!("{original} --set allow=[missing]"),
+        &["958 slides of 862 patients; LUAD: 492, LUSC: 466"],
+    );
+    let kidney =
+        "--features shared/data/tcga_rcc --labels shared/data/tcga_rcc/labels.csv --splits shared/data/tcga_rcc/splits";
+    project.check(2, kidney, &["40 of 865 test slides"]);
+}
+
+#[test]
+fn the_duplicate_pair_is_found() {
+    let cohort = "--features shared/data/tcga_multislide --labels shared/data/tcga_multislide/labels.csv";
+    project().check(0, cohort, &["identical features", "TCGA-HZ-8315-01Z-00-DX1.", "= TCGA-HZ-8315-01Z-00-DX2."]);
+}
+
+#[test]
+fn classic_tables_carry_their_own_labels() {
+    let project = project();
+    for (file, counts, sizes) in [
+        ("musk1/musk1", "0: 45, 1: 47", "2 to 40"),
+        ("musk2/musk2", "0: 63, 1: 39", "1 to 1,044"),
+        ("elephant/elephant", "0: 100, 1: 100", "2 to 13"),
+        ("fox/fox", "0: 100, 1: 100", "2 to 13"),
+        ("tiger/tiger", "0: 100, 1: 100", "1 to 13"),
+        ("ucsb_breast/ucsb_breast_cancer", "0: 32, 1: 26", "21 to 40"),
+    ] {
+        project.check(0, &format!("--features shared/data/{file}.csv"), &[counts, sizes]);
+    }
+    let images = "--features shared/data/ucsb_breast_images --labels shared/data/ucsb_breast_images/labels.csv";
+    project.check(0, images, &["tiles of 64 level-0 pixels (58 bags)"]);
+}
+
+#[test]
+fn camelyon16_from_its_reference_and_from_dsmil_and_transmil_files() {
+    let project = project();
+    let slides = ids(&project, "camelyon16/reference.csv", 0);
+    for (cohort, omitted) in [("camelyon16", &["test_114", "test_124"][..]), ("camelyon16-simclr", &[])] {
+        project.write(&format!("data/{cohort}/reference.csv"), project.read("shared/formats/camelyon16/reference.csv"));
+        make_up_features(
+            &project,
+            &format!("data/{cohort}"),
+            slides.iter().filter(|id| !omitted.contains(&id.as_str())).cloned(),
+        );
+    }
+    project.check(0, "camelyon16", &["normal: 238, tumor: 159 (positive)", "| 4 test | 127 |"]);
+    project.check(0, "camelyon16-simclr", &["normal: 239, tumor: 160 (positive)", "| 4 test | 129 | 129 | 80 | 49 |"]);
+    let sizes = ["| 0 train | 216 |", "| 0 val | 54 |", "| 0 test | 129 |"];
+    project.check(0, "camelyon16-simclr --splits shared/formats/camelyon16/transmil_fold0.csv", &sizes);
+    project.check(
+        0,
+        "--features data/camelyon16-simclr --labels shared/formats/camelyon16/dsmil_index.csv",
+        &["0: 239, 1: 160"],
+    );
+}
+
+#[test]
+fn camelyon17_in_four_classes_and_under_its_newer_name() {
+    let project = project();
+    make_up_features(&project, "data/camelyon17", camelyon17_slides());
+    let official = project.read("shared/formats/camelyon17/stage_labels.csv");
+    let centre = |line: &str| {
+        line.get(8..11).and_then(|number| number.parse::<u32>().ok()).map_or("center".into(), |n| (n / 20).to_string())
+    };
+    project.write(
+        "data/camelyon17/stages.csv",
+        official.lines().map(|line| format!("{line},{}\n", centre(line))).collect::<String>(),
+    );
+    project.check(
+        0,
+        "camelyon17-4class",
+        &["500 slides of 100 patients; negative: 323, itc: 35, micro: 57, macro: 85", "| 4 test | 200 | 40 |"],
+    );
+    project.check(2, "camelyon17 --set classes.negative=negative", &["does not cover the label `itc` (35 rows)"]);
+    project.write("data/camelyon17/stage_labels.csv", official);
+    project.check(2, "camelyon17", &["fits more than one file: stage_labels.csv, stages.csv"]);
+}
+
+#[test]
+fn tcga_lung_from_manifests_and_from_slideflow_and_stamp_tables() {
+    let project = project();
+    for class in ["LUAD", "LUSC"] {
+        let manifest = format!("tcga/gdc_manifest_{class}.txt");
+        project.write(
+            &format!("data/tcga-nsclc/gdc_manifest.2023-10-03-TCGA-{class}.txt"),
+            project.read(&format!("shared/formats/{manifest}")),
+        );
+    }
+    let slides = ["LUAD", "LUSC"].map(|class| ids(&project, &format!("tcga/gdc_manifest_{class}.txt"), 1));
+    make_up_features(&project, "data/tcga-nsclc/npy", slides.concat());
+    project.check(
+        0,
+        "tcga-nsclc",
+        &["1053 slides of 956 patients; LUAD: 541, LUSC: 512", "The site determines the label"],
+    );
+
+    let labels = |files: &str| format!("--features data/tcga-nsclc --labels {}", files.replace('@', "shared/formats/"));
+    project.check(
+        0,
+        &labels("@slideflow/lung_labels.csv"),
+        &["941 slides of 941 patients; adenocarcinoma: ", "labels from `subtype`"],
+    );
+    let stamp = labels("@stamp/TCGA-LUAD-DX_CLINI.xlsx --labels @stamp/TCGA-LUAD-DX_SLIDE.csv");
+    project.check(2, &stamp, &["--set columns.label=NAME"]);
+    project.check(
+        0,
+        &format!("{stamp} --set columns.label=EGFR_anymut"),
+        &["534 slides of 471 patients; MUT: 75, WT: 459", "want of a label: 7 rows"],
+    );
+}
+
+#[test]
+fn tcga_lung_from_dsmils_index_and_lists() {
+    let project = project();
+    project.write("data/tcga-nsclc-simclr/TCGA.csv", project.read("shared/formats/tcga/dsmil_index.csv"));
+    make_up_features(&project, "data/tcga-nsclc-simclr/tcga_lung_data_feats", ids(&project, "tcga/dsmil_index.csv", 0));
+    project.check(0, "tcga-nsclc-simclr", &["LUAD: 534, LUSC: 512"]);
+    project.check(
+        0,
+        "tcga-nsclc-simclr --set exclude=shared/formats/tcga/dsmil_EX_ID.csv",
+        &["Left out by `exclude`: 4 slides"],
+    );
+    project.check(2, "tcga-nsclc-simclr --splits shared/formats/tcga/dsmil_TEST_ID.csv", &["17 of 21"]);
+}
+
+#[test]
+fn clams_table_and_both_its_split_layouts() {
+    let project = project();
+    make_up_features(&project, "feats", ids(&project, "clam/tumor_vs_normal_dummy_clean.csv", 1));
+    let cohort = "--features feats --labels shared/formats/clam/tumor_vs_normal_dummy_clean.csv";
+    project.check(
+        2,
+        &format!("{cohort} --set bag=patient"),
+        &["500 slides of 450 patients", "26 patients with slides of different classes"],
+    );
+    project.check(2, &format!("{cohort} --splits shared/formats/clam/splits_0_descriptor.csv"), &["holds no split"]);
+    for (index, splits) in ["splits_0.csv", "splits_0_bool.csv", ""].iter().enumerate() {
+        project.call(0, &format!("splits {cohort} --splits shared/formats/clam/{splits} --output {index}"));
+        assert_eq!(project.list(&index.to_string()).len(), 4);
+        assert_eq!(
+            project.read(&format!("{index}/splits_0_descriptor.csv")),
+            project.read("shared/formats/clam/splits_0_descriptor.csv")
+        );
+    }
+}
+
+#[test]
+fn a_patho_bench_task_is_its_own_labels_and_splits() {
+    let (project, table) = (project(), "shared/formats/patho-bench/k=all.tsv");
+    make_up_features(&project, "feats", ids(&project, "patho-bench/k=all.tsv", 1));
+    let cohort = format!("--features feats --labels {table}");
+    project.check(
+        0,
+        &cohort,
+        &["245 slides of 103 patients; wildtype: ", "own split, in `fold_0`, is not used", "bag=patient"],
+    );
+    project.call(0, &format!("splits {cohort} --splits {table} --set bag=patient --output out"));
+    for fold in [2, 10, 49] {
+        let roles =
+            ids(&project, "patho-bench/k=all.tsv", 3 + fold).into_iter().zip(ids(&project, "patho-bench/k=all.tsv", 1));
+        let expected: BTreeSet<String> = roles.filter(|(role, _)| role == "test").map(|(_, slide)| slide).collect();
+        let written = project.table(&format!("out/splits_{fold}.csv")).into_iter().map(|row| row["test"].clone());
+        assert_eq!(written.filter(|slide| !slide.is_empty()).collect::<BTreeSet<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_slide_vector_is_no_bag() {
+    let project = project();
+    project.write("labels.csv", "slide_id,label\ntest-wsi,0\nother,1\n");
+    project.check(
+        2,
+        "--features shared/formats/slide2vec --labels labels.csv",
+        &["has shape [1280], one vector for the whole slide"],
+    );
 }

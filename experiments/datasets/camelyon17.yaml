@@ -1,10 +1,10 @@
 # CAMELYON-17 as in the paper's Table 4: train on three hospitals, test on the other two.
 name: camelyon17
 obtain: >
-  To use it, get the slides and stage_labels.csv from camelyon17.grand-challenge.org, and put that table
-  and one feature file per slide in data/camelyon17/ (see docs/data.md).
+  To use it, get the slides and stages.csv from camelyon17.grand-challenge.org, and put that table
+  and one feature file per slide in data/camelyon17/ (see docs/cohorts.md).
 features: ../../data/camelyon17
-labels: ../../data/camelyon17/stage_labels.csv
+labels: ../../data/camelyon17/stage*.csv   # stage_labels.csv, which is now published as stages.csv
 
 # The official table has rows like `patient_047_node_2.tif,micro`, and one like `patient_047.zip,pN1mi` per patient.
 columns: {slide: patient, label: stage, patient: case}

@@ -1,10 +1,11 @@
 #![allow(dead_code)] // Each test program uses its own part of this.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     fs,
     path::PathBuf,
     process::{Command, Output},
+    time::SystemTime,
 };
 
 use milbench_core::random::Key;
@@ -13,6 +14,8 @@ use rand::RngExt;
 use tempfile::TempDir;
 
 pub type Record = HashMap<String, String>;
+
+pub const OWN_COHORT: &str = "--features feats --labels labels.csv";
 
 /// A user's working directory.
 pub struct Project(TempDir);
@@ -34,6 +37,13 @@ impl Project {
             labels += &format!("s{slide},p{},{},{}\n", slide / 2, ["normal", "tumor"][tumor], slide / 8);
         }
         project.write("labels.csv", &labels);
+        project
+    }
+
+    /// One synthetic cohort as each toolkit lays it out, in `in/`. See `fixtures/make_layouts.py`.
+    pub fn with_layouts() -> Self {
+        let (project, archive) = (Self::empty(), std::io::Cursor::new(include_bytes!("../fixtures/layouts.zip")));
+        zip::ZipArchive::new(archive).unwrap().extract(project.path("in")).unwrap();
         project
     }
 
@@ -71,22 +81,59 @@ impl Project {
         names
     }
 
-    /// `milbench run`, with no variable set and no GPU to be seen. `args` are split at spaces.
-    pub fn command(&self, args: &str) -> Command {
+    /// The program, with no variable set and no GPU to be seen. `args` are split at spaces.
+    pub fn milbench(&self, args: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_milbench"));
-        command
-            .current_dir(self.0.path())
-            .env_clear()
-            .env("CUDA_VISIBLE_DEVICES", "")
-            .arg("run")
-            .args(args.split_whitespace());
+        command.args(args.split_whitespace());
+        self.isolated(command)
+    }
+
+    /// The program, after a line of shell such as `ulimit -f 8`.
+    pub fn limited(&self, limit: &str, args: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", &format!("{limit}; exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_milbench")]);
+        command.args(args.split_whitespace());
+        self.isolated(command)
+    }
+
+    fn isolated(&self, mut command: Command) -> Command {
+        command.current_dir(self.0.path()).env_clear().env("CUDA_VISIBLE_DEVICES", "");
         command
     }
 
     /// Gives standard output and standard error.
     #[track_caller]
+    pub fn call(&self, status: i32, args: &str) -> (String, String) {
+        finished(status, self.milbench(args).output().unwrap())
+    }
+
+    /// The same, for `milbench run`.
+    #[track_caller]
     pub fn expect(&self, status: i32, args: &str) -> (String, String) {
-        finished(status, self.command(args).output().unwrap())
+        self.call(status, &format!("run {args}"))
+    }
+
+    /// All that `milbench check` prints, which must have each of `parts`. Runs of spaces count as one.
+    #[track_caller]
+    pub fn check(&self, status: i32, args: &str, parts: &[&str]) -> String {
+        let (report, errors) = self.call(status, &format!("check {args}"));
+        let all = (report + &errors).split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        parts.iter().for_each(|part| assert!(all.contains(part), "check {args}: no `{part}` in\n{all}"));
+        all
+    }
+
+    /// Each file's size and time, by its path.
+    pub fn snapshot(&self, folder: &str) -> BTreeMap<PathBuf, (u64, SystemTime)> {
+        let mut files = BTreeMap::new();
+        for name in self.list(folder) {
+            let (name, about) = (format!("{folder}/{name}"), self.path(folder).join(&name).metadata().unwrap());
+            if about.is_dir() {
+                files.extend(self.snapshot(&name));
+            } else {
+                files.insert(name.into(), (about.len(), about.modified().unwrap()));
+            }
+        }
+        files
     }
 }
 

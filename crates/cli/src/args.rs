@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
+use milbench_core::{problem::Result, spec::Override};
 use milbench_nn::device::Request;
 
 /// Compare multiple-instance learning methods on whole-slide features, under one protocol.
@@ -21,6 +22,13 @@ pub enum Command {
                             milbench run mine.yaml --only ABMIL --set train.epochs=5"
     )]
     Run(Box<RunArgs>),
+    /// Count a cohort's slides by class, site and fold, and report all that is wrong with it. `run` checks the same.
+    #[command(
+        after_help = "Examples:\n  milbench check ucsb-breast\n  milbench check --features feats/ --labels labels.csv"
+    )]
+    Check(CheckArgs),
+    /// Write a cohort's folds in CLAM's layout, to train a model elsewhere on the same ones.
+    Splits(SplitsArgs),
     /// Take runs on standard input. `run` starts these itself.
     #[command(hide = true)]
     Worker,
@@ -33,15 +41,8 @@ pub struct RunArgs {
     /// The cohort to use instead of the experiment's: a YAML file, or a built-in name such as ucsb-breast.
     #[arg(long, value_name = "COHORT")]
     pub dataset: Option<String>,
-    /// A folder of .pt, .h5 or .npy files, one per slide. With --labels it makes a new cohort, or changes --dataset.
-    #[arg(long, value_name = "FOLDER")]
-    pub features: Option<PathBuf>,
-    /// A CSV with slide_id, label and, if patients have several slides, case_id.
-    #[arg(long, value_name = "FILE")]
-    pub labels: Option<PathBuf>,
-    /// Change a setting, as in train.epochs=5 or split.folds=3. May be repeated.
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub set: Vec<String>,
+    #[command(flatten)]
+    pub data: DataArgs,
     /// Run only this method, by its name in the table. May be repeated.
     #[arg(long, value_name = "METHOD")]
     pub only: Vec<String>,
@@ -51,9 +52,6 @@ pub struct RunArgs {
     /// The results folder's name [default: the cohort's, with a suffix if flags changed the experiment].
     #[arg(long)]
     pub name: Option<String>,
-    /// Where converted features are kept [default: runs/ under --out].
-    #[arg(long, value_name = "DIR", env = "MILBENCH_STORE")]
-    pub store: Option<PathBuf>,
     /// auto, cpu, cuda, or GPUs by number as in cuda:0,1.
     #[arg(long, default_value = "auto")]
     pub device: Request,
@@ -63,6 +61,75 @@ pub struct RunArgs {
     /// Threads for each run. It can change the last digits [default: 1, or up to 4 if cores outnumber runs].
     #[arg(long, value_name = "N", value_parser = one_to_1024())]
     pub threads: Option<usize>,
+}
+
+/// Where a cohort's data are, and what to change.
+#[derive(clap::Args)]
+pub struct DataArgs {
+    /// A folder with a feature file for each slide, or one file with all. It makes a new cohort, or changes the named one.
+    #[arg(long, value_name = "PATH")]
+    pub features: Option<PathBuf>,
+    /// A CSV, TSV or xlsx table with slide_id, label and, if patients have several slides, case_id. Repeat it for STAMP's two tables.
+    #[arg(long, value_name = "FILE")]
+    pub labels: Vec<PathBuf>,
+    /// Splits to use instead of dealing folds: CLAM's, TransMIL's, Patho-Bench's, STAMP's, or a splits.csv.
+    #[arg(long, value_name = "PATH")]
+    pub splits: Option<PathBuf>,
+    /// Change a setting, as in train.epochs=5 or split.folds=3. May be repeated.
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// Where converted features are kept [default: runs/].
+    #[arg(long, value_name = "DIR", env = "MILBENCH_STORE")]
+    pub store: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct CohortArgs {
+    /// A YAML file, or a built-in name such as camelyon16.
+    pub cohort: Option<String>,
+    #[command(flatten)]
+    pub data: DataArgs,
+}
+
+#[derive(clap::Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    pub cohort: CohortArgs,
+    /// Cut no list or table short.
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(clap::Args)]
+pub struct SplitsArgs {
+    #[command(flatten)]
+    pub cohort: CohortArgs,
+    /// A new or empty folder.
+    #[arg(long, value_name = "DIR")]
+    pub output: PathBuf,
+}
+
+impl DataArgs {
+    pub fn overrides(&self) -> Result<Vec<Override>> {
+        self.set.iter().map(|text| Override::new(text)).collect()
+    }
+
+    /// Each flag that gives a path, with the cohort's key that it replaces.
+    pub fn paths(&self) -> impl Iterator<Item = (&'static str, &'static str, &PathBuf)> {
+        let features = self.features.iter().map(|path| ("--features", "features", path));
+        let labels = self.labels.iter().map(|path| ("--labels", "labels", path));
+        features.chain(labels).chain(self.splits.iter().map(|path| ("--splits", "split.files", path)))
+    }
+
+    pub fn gives(&self, key: &str) -> bool {
+        self.paths().any(|(_, replaced, _)| replaced == key)
+    }
+}
+
+impl CohortArgs {
+    pub fn store(&self) -> PathBuf {
+        self.data.store.clone().unwrap_or_else(|| "runs".into())
+    }
 }
 
 fn one_to_1024() -> RangedU64ValueParser<usize> {
@@ -75,6 +142,6 @@ impl RunArgs {
     }
 
     pub fn store(&self) -> PathBuf {
-        self.store.clone().unwrap_or_else(|| self.out().join("runs"))
+        self.data.store.clone().unwrap_or_else(|| self.out().join("runs"))
     }
 }

@@ -1,8 +1,16 @@
-//! Whether the output folders can be written to.
+//! Finding input files, and writing output files.
 
-use std::{io, path::Path};
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
 
-use milbench_core::problem::{Problem, Result};
+use anyhow::Context;
+use milbench_core::{
+    atomic,
+    problem::{Problem, Result},
+};
+use milbench_report::File;
 
 pub fn unwritable(folder: &Path, error: io::Error) -> Problem {
     Problem::in_file(folder, format!("cannot be written to: {error}"))
@@ -13,4 +21,34 @@ pub fn unwritable(folder: &Path, error: io::Error) -> Problem {
 pub fn check_writable(folder: &Path) -> Result<()> {
     let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     tempfile::tempfile_in(existing).map(drop).map_err(|error| unwritable(existing, error).into())
+}
+
+pub fn write_all(folder: &Path, contents: Vec<File>) -> anyhow::Result<()> {
+    contents.iter().try_for_each(|(name, bytes)| {
+        let path = folder.join(name);
+        atomic::write(&path, &[bytes]).with_context(|| format!("cannot write {}", path.display()))
+    })
+}
+
+pub fn absolute(path: &Path) -> PathBuf {
+    Path::new(".").join(path).canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned())
+}
+
+/// The one file whose name fits `path`'s, in which `*` stands for anything. Downloads carry dates in their names.
+pub fn expand_wildcard(path: PathBuf) -> Result<PathBuf> {
+    let pattern = path.file_name().unwrap_or_default().to_string_lossy();
+    if !pattern.contains('*') || path.exists() {
+        return Ok(path);
+    }
+    let parts: Vec<String> = pattern.split('*').map(regex_lite::escape).collect();
+    let Ok(pattern) = regex_lite::Regex::new(&format!("^{}$", parts.join(".*"))) else { return Ok(path) };
+    let entries = fs::read_dir(Path::new(".").join(path.with_file_name(""))).into_iter().flatten().flatten();
+    let names = entries.map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let mut names: Vec<String> = names.filter(|name| !name.starts_with('.') && pattern.is_match(name)).collect();
+    names.sort();
+    match &names[..] {
+        [] => Ok(path),
+        [name] => Ok(path.with_file_name(name)),
+        _ => Err(Problem::in_file(&path, "fits more than one file").listing(names).hint("keep only one there").into()),
+    }
 }

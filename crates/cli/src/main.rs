@@ -2,6 +2,9 @@
 
 mod args;
 mod builtin;
+mod census;
+mod check;
+mod cohort;
 mod files;
 mod inputs;
 mod plan;
@@ -43,6 +46,8 @@ fn main() -> ExitCode {
     }
     let result = panic::catch_unwind(|| match args.command {
         Command::Run(args) => run::run(&args),
+        Command::Check(args) => check::check(&args),
+        Command::Splits(args) => check::splits(&args),
         Command::Worker => worker::serve().map(|()| ExitCode::SUCCESS),
     });
     match result {

@@ -39,14 +39,16 @@ impl<'a> Plan<'a> {
             ))
             .into());
         }
-        let shape =
-            Shape { dim: cohort.dim() as i64, width: inputs.cohort.width.dim(), outputs: cohort.task.outputs() as i64 };
+        let shape = Shape {
+            dim: cohort.dim() as i64,
+            width: inputs.cohort.spec.width.dim(),
+            outputs: cohort.task.outputs() as i64,
+        };
         let mut problems = Problems::default();
         for (index, row) in inputs.rows.iter().enumerate() {
             if let Some(fault) = row.variants.iter().find_map(|variant| Network::check(&variant.settings, shape).err())
             {
-                problems
-                    .push(Problem { message: format!("method `{}`: {}", row.name, fault.message), hint: fault.hint });
+                problems.push(fault.at(format_args!("method `{}`", row.name)));
             }
             for seed in 0..inputs.seeds.len() {
                 for fold in 0..cohort.folds.len() {
@@ -71,8 +73,8 @@ impl<'a> Plan<'a> {
         RunSpec {
             settings: self.settings(run).clone(),
             task: cohort.task.clone(),
-            standardize: inputs.cohort.standardize,
-            width: inputs.cohort.width.get(),
+            standardize: inputs.cohort.spec.standardize,
+            width: inputs.cohort.spec.width.get(),
             seed: inputs.seeds[run.seed],
             fold: run.fold,
             train: examples(&fold.train),

@@ -33,7 +33,13 @@ impl Progress {
     pub fn update(&self, share: f64, detail: &str) {
         let elapsed = self.start.elapsed();
         let remaining = elapsed.as_secs_f64() * (1.0 - share).max(0.0) / share.max(1e-9);
-        let status = format!("{:.0}%, {detail}, about {} left", 100.0 * share, duration(remaining));
+        self.bar.set_position((share * STEPS as f64) as u64);
+        self.count(&format!("{:.0}%, {detail}, about {} left", 100.0 * share, duration(remaining)));
+    }
+
+    /// For work whose size is not known.
+    pub fn count(&self, status: &str) {
+        let elapsed = self.start.elapsed();
         if self.bar.is_hidden() {
             let mut next_line = self.next_line.lock().expect("no holder panics");
             if elapsed >= *next_line {
@@ -41,8 +47,7 @@ impl Progress {
                 say!("{}: {status}", self.doing);
             }
         } else {
-            self.bar.set_position((share * STEPS as f64) as u64);
-            self.bar.set_message(status);
+            self.bar.set_message(status.to_owned());
         }
     }
 

@@ -3,10 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use milbench_core::{
-    problem::{self, Problem},
-    spec::CohortSpec,
-};
+use milbench_core::problem::{self, Problem};
 use milbench_report::File;
 use serde_json::{Value, json};
 
@@ -33,9 +30,8 @@ pub fn file(plan: &Plan, resources: &Resources) -> Result<File> {
     let Plan { inputs, cohort, .. } = plan;
     let mut features_checksum = blake3::Hasher::new();
     for slide in &cohort.slides {
-        features_checksum.update(format!("{}\t{}\n", slide.id, slide.bag.checksum).as_bytes());
+        features_checksum.update(format!("{}\t{}\n", slide.id, slide.features.bag.checksum).as_bytes());
     }
-    let [features, labels] = inputs.given_paths.clone().map(|path| path.to_string_lossy().into_owned().into());
     let provenance = json!({
         "format": FORMAT_VERSION,
         "milbench": env!("CARGO_PKG_VERSION"),
@@ -46,7 +42,7 @@ pub fn file(plan: &Plan, resources: &Resources) -> Result<File> {
         "changes": inputs.changes,
         "seeds": inputs.seeds,
         "cohort_file": inputs.cohort_file,
-        "cohort": CohortSpec { features, labels, ..inputs.cohort.clone() },
+        "cohort": inputs.cohort.as_given,
         "classes": cohort.task.classes,
         "blake3": {"labels": cohort.labels_checksum, "features": features_checksum.finalize().to_string()},
         "methods": inputs.rows,

@@ -4,25 +4,20 @@ use std::{
     io::{self, Write},
     path::Path,
     process::ExitCode,
-    sync::atomic::{AtomicUsize, Ordering},
     time::Instant,
 };
 
-use anyhow::{Context, Result};
-use milbench_core::{
-    atomic,
-    problem::{self, count},
-};
-use milbench_data::{Cohort, FeatureStore};
+use anyhow::Result;
+use milbench_core::problem::count;
 use milbench_nn::device::{Device, Request, no_gpu_hint};
-use milbench_report::{File, Results, RowResults, Slide, class_counts};
+use milbench_report::{Results, RowResults, Slide};
 
 use crate::{
     args::RunArgs,
-    files,
+    census, files,
     inputs::Inputs,
     plan::Plan,
-    progress::{Progress, duration},
+    progress::duration,
     provenance, say,
     sweep::{Resources, sweep},
 };
@@ -40,7 +35,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     }
     files::check_writable(&results_folder)?;
     files::check_writable(&plots_folder)?;
-    let cohort = load_cohort(&inputs, &args.store())?;
+    let cohort = census::announced(&inputs.cohort.name, inputs.cohort.survey(&args.store())?)?;
     let plan = Plan::new(&inputs, &cohort)?;
     let resources = Resources::choose(args, devices, &plan);
     announce(&plan, &resources);
@@ -48,8 +43,8 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let results = gather(&plan, &resources, sweep(&plan, &resources)?);
     // The files are written whether or not anyone still reads standard output.
     let _ = io::stdout().write_all(results.text().as_bytes());
-    write_all(&results_folder, [results.tables()?, vec![provenance::file(&plan, &resources)?]].concat())?;
-    write_all(&plots_folder, results.plots()?)?;
+    files::write_all(&results_folder, [results.tables()?, vec![provenance::file(&plan, &resources)?]].concat())?;
+    files::write_all(&plots_folder, results.plots()?)?;
     say!(
         "\nWrote {} and {} after {}.",
         results_folder.display(),
@@ -59,43 +54,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     Ok(if results.any_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn load_cohort(inputs: &Inputs, store: &Path) -> problem::Result<Cohort> {
-    let spec = &inputs.cohort;
-    let store = FeatureStore::open(store).map_err(|error| files::unwritable(store, error))?;
-    let (progress, done) = (Progress::new("Reading features"), AtomicUsize::new(0));
-    let cohort = Cohort::load(spec, &store, &|total| {
-        let done = done.fetch_add(1, Ordering::Relaxed) + 1;
-        progress.update(done as f64 / total as f64, &format!("{done} of {total} slides"));
-    });
-    cohort.map_err(|mut problems| {
-        if let (Some(obtain), Some(last), false) =
-            (&spec.obtain, problems.0.last_mut(), spec.features.exists() && spec.labels.exists())
-        {
-            last.hint = Some(obtain.trim().to_owned());
-        }
-        problems
-    })
-}
-
-fn announce(Plan { inputs, cohort, runs }: &Plan, resources: &Resources) {
-    let mut sizes: Vec<usize> = cohort.slides.iter().map(|slide| slide.bag.patches).collect();
-    sizes.sort_unstable();
-    say!(
-        "{}: {} of {}; {}. Bags have {} to {} patches (median {}) of {} features.",
-        inputs.cohort_name,
-        count(cohort.slides.len(), "slide"),
-        count(cohort.patients, "patient"),
-        class_counts(&cohort.task, cohort.slides.iter().map(|slide| slide.label)),
-        sizes[0],
-        sizes[sizes.len() - 1],
-        sizes[sizes.len() / 2],
-        cohort.dim(),
-    );
-    say!("Read {}.", cohort.columns);
-    cohort.notes.iter().for_each(|note| say!("{note}"));
-    if cohort.unused_files > 0 {
-        say!("Not used: the features of {} without a labelled row.", count(cohort.unused_files, "slide"));
-    }
+fn announce(Plan { runs, .. }: &Plan, resources: &Resources) {
     let devices: Vec<String> = resources.devices.iter().map(ToString::to_string).collect();
     let (runs, threads) = (count(runs.len(), "run"), count(resources.threads, "thread"));
     say!("{runs} on {}, {} at a time with {threads} each.\n", devices.join(", "), resources.jobs);
@@ -107,16 +66,17 @@ fn gather(Plan { inputs, cohort, .. }: &Plan, resources: &Resources, rows: Vec<R
         patient: slide.patient.clone(),
         label: slide.label,
     });
-    let width = inputs.cohort.width.get() as usize;
+    let width = inputs.cohort.spec.width.get() as usize;
     let stem = (cohort.dim() > width).then(|| {
         format!("The {} features exceed the cohort's width of {width}, so each model has a trained stem; the costs include it.", cohort.dim())
     });
     Results {
         experiment: inputs.experiment_name.clone(),
-        cohort: inputs.cohort_name.clone(),
-        caveat: inputs.cohort.note.clone(),
+        cohort: inputs.cohort.name.clone(),
+        caveat: inputs.cohort.spec.note.clone(),
         changes: inputs.changes.clone(),
-        notes: stem.into_iter().chain(cohort.notes.iter().cloned()).collect(),
+        notes: stem.into_iter().chain(cohort.notes.iter().map(|note| format!("{note}."))).collect(),
+        bag_of: cohort.bag_of,
         task: cohort.task.clone(),
         slides: slides.collect(),
         folds: cohort.folds.clone(),
@@ -124,11 +84,4 @@ fn gather(Plan { inputs, cohort, .. }: &Plan, resources: &Resources, rows: Vec<R
         threads: resources.threads,
         rows,
     }
-}
-
-fn write_all(folder: &Path, contents: Vec<File>) -> Result<()> {
-    contents.iter().try_for_each(|(name, bytes)| {
-        let path = folder.join(name);
-        atomic::write(&path, &[bytes]).with_context(|| format!("cannot write {}", path.display()))
-    })
 }

@@ -41,7 +41,8 @@ impl Resources {
 type Probes = HashMap<(usize, usize), Result<Probe, String>>;
 
 pub fn sweep(plan: &Plan, resources: &Resources) -> problem::Result<Vec<RowResults>> {
-    let slides: Vec<_> = plan.cohort.slides.iter().map(|slide| (slide.id.clone(), slide.bag.clone())).collect();
+    let slides: Vec<_> =
+        plan.cohort.slides.iter().map(|slide| (slide.id.clone(), slide.features.bag.clone())).collect();
     let devices = resources.devices.iter().cycle().take(resources.jobs);
     let mut pool =
         Pool::start(devices.map(|&device| Setup { slides: slides.clone(), device, threads: resources.threads }))?;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use rand::RngExt;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     problem::{Problem, Problems, Result, count},
@@ -12,11 +13,18 @@ use crate::{
 };
 
 /// Slides by their place in the cohort, in ascending order.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
     pub train: Vec<usize>,
     pub val: Vec<usize>,
     pub test: Vec<usize>,
+}
+
+impl Fold {
+    /// With the names that split files give them.
+    pub fn roles(&self) -> [(&'static str, &[usize]); 3] {
+        [("train", &self.train), ("val", &self.val), ("test", &self.test)]
+    }
 }
 
 /// What splitting needs to know of a slide.
@@ -36,12 +44,7 @@ const TRAIN_TO_VAL: [usize; 2] = [4, 1];
 /// With a fixed test set the validation fold rotates; without one the test fold does.
 pub fn make_folds(members: &[Member], classes: &[String], spec: &SplitSpec) -> Result<Vec<Fold>> {
     let (fixed_test, pool): (Vec<usize>, Vec<usize>) = (0..members.len()).partition(|&i| members[i].in_fixed_test);
-    let mut groups = BTreeMap::<usize, Group>::new();
-    for slide in pool {
-        groups.entry(members[slide].group).or_default().push(slide);
-    }
-    let mut groups: Vec<Group> = groups.into_values().collect();
-    groups.sort();
+    let groups = grouped(members, pool);
     check_class_sizes(members, &groups, classes, spec)?;
 
     let mut folds = Vec::new();
@@ -51,8 +54,7 @@ pub fn make_folds(members: &[Member], classes: &[String], spec: &SplitSpec) -> R
         for (index, held_out) in parts.iter().enumerate() {
             let rest = [&parts[..index], &parts[index + 1..]].concat().concat();
             folds.push(if fixed_test.is_empty() {
-                let inner = stratify(members, rest, &TRAIN_TO_VAL, key.child(index));
-                Fold { train: slides(&inner[0]), val: slides(&inner[1]), test: slides(held_out) }
+                set_validation_aside(members, rest, slides(held_out), key.child(index))
             } else {
                 Fold { train: slides(&rest), val: slides(held_out), test: fixed_test.clone() }
             });
@@ -60,6 +62,35 @@ pub fn make_folds(members: &[Member], classes: &[String], spec: &SplitSpec) -> R
     }
     check_folds(members, &folds, classes)?;
     Ok(folds)
+}
+
+/// Completes splits that were made elsewhere: one without validation slides takes them from its training slides.
+pub fn adopt_folds(members: &[Member], given: Vec<Fold>, classes: &[String], spec: &SplitSpec) -> Result<Vec<Fold>> {
+    let complete = |(index, fold): (usize, Fold)| {
+        if !fold.val.is_empty() {
+            return fold;
+        }
+        let key = Key::new(spec.seed).child("validation").child(index);
+        set_validation_aside(members, grouped(members, fold.train), fold.test, key)
+    };
+    let folds: Vec<Fold> = given.into_iter().enumerate().map(complete).collect();
+    check_classes_present(members, &folds, classes, "the split must put every class there")?;
+    Ok(folds)
+}
+
+fn set_validation_aside(members: &[Member], groups: Vec<Group>, test: Vec<usize>, key: Key) -> Fold {
+    let parts = stratify(members, groups, &TRAIN_TO_VAL, key);
+    Fold { train: slides(&parts[0]), val: slides(&parts[1]), test }
+}
+
+fn grouped(members: &[Member], slides: Vec<usize>) -> Vec<Group> {
+    let mut groups = BTreeMap::<usize, Group>::new();
+    for slide in slides {
+        groups.entry(members[slide].group).or_default().push(slide);
+    }
+    let mut groups: Vec<Group> = groups.into_values().collect();
+    groups.sort();
+    groups
 }
 
 fn slides(groups: &[Group]) -> Vec<usize> {
@@ -118,7 +149,7 @@ fn check_class_sizes(members: &[Member], groups: &[Group], classes: &[String], s
         let found = groups.iter().filter(|group| group.iter().any(|&slide| members[slide].label == label)).count();
         if found < spec.folds() {
             let (found, folds) = (count(found, spec.group.noun()), spec.folds());
-            let outside = if spec.test.is_empty() { "" } else { " outside the test set" };
+            let outside = if members.iter().any(|member| member.in_fixed_test) { " outside the test set" } else { "" };
             problems.push(
                 Problem::new(format!("class `{class}` has {found}{outside}, too few for {folds} folds"))
                     .hint("lower `split.folds`, merge classes with `classes`, or leave the class out with `where`"),
@@ -135,10 +166,16 @@ fn check_folds(members: &[Member], folds: &[Fold], classes: &[String]) -> Result
             let problem = Problem::new(format!("folds {twin} and {index} came out the same"));
             return Err(problem.hint("there are too few patients or sites for this many `split.repeats`").into());
         }
+    }
+    check_classes_present(members, folds, classes, "the class is too small for this `split.folds`")
+}
+
+fn check_classes_present(members: &[Member], folds: &[Fold], classes: &[String], hint: &str) -> Result<()> {
+    for (index, fold) in folds.iter().enumerate() {
         for (role, slides) in [("training", &fold.train), ("validation", &fold.val)] {
             if let Some(absent) = (0..classes.len()).find(|&c| slides.iter().all(|&slide| members[slide].label != c)) {
                 let message = format!("fold {index} has no {role} slide of class `{}`", classes[absent]);
-                return Err(Problem::new(message).hint("the class is too small for this `split.folds`").into());
+                return Err(Problem::new(message).hint(hint).into());
             }
         }
     }

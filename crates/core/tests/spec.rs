@@ -147,7 +147,7 @@ fn a_fault_in_a_file_is_named_with_its_line_and_remedy() {
         ("seeds:", "seed:", "line 5 (seed)", "did you mean `seeds`?"),
         ("[0]", "[0, 0]", "line 5 (seeds)", "each listed once"),
         ("folds:", "fold:", "line 4 (dataset.split.fold)", "did you mean `folds`?"),
-        ("  labels: l\n", "", "line 1 (dataset)", "the key `labels` is missing"),
+        ("  features: f\n", "", "line 1 (dataset)", "the key `features` is missing"),
         ("epochs: 5", "epoch: 5", "line 7 (train.epoch)", "did you mean `epochs`?"),
         ("epochs: 5", "epochs: 0", "line 7 (train.epochs)", "from 1 to 100000, found `0`"),
         ("epochs: 5", "lr: .nan", "line 7 (train.lr)", "a number above 0"),

@@ -1,16 +1,19 @@
-//! From a researcher's label table and feature files to a checked cohort of memory-mapped bags.
+//! From a researcher's label tables, feature files and splits to a checked cohort of memory-mapped bags.
 
-mod classes;
 mod cohort;
-mod discover;
 pub mod formats;
-mod groups;
+mod inventory;
 mod labels;
+mod names;
 mod scaling;
+mod split_files;
 mod store;
+mod survey;
 mod table;
+mod values;
 
-pub use cohort::{Cohort, Slide};
-pub use discover::has_feature_files;
+pub use cohort::{Cohort, Features, Slide, count_patients};
+pub use inventory::has_feature_files;
 pub use scaling::Scaling;
-pub use store::{FeatureStore, MappedBag, StoredBag};
+pub use store::{Converted, FeatureStore, MappedBag, StoredBag, StoredTiles};
+pub use survey::Survey;

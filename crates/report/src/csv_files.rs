@@ -1,49 +1,12 @@
 //! The CSV files: full precision, and an empty cell for what is undefined.
 
-use std::fmt::Display;
-
 use anyhow::Result;
 use milbench_core::task::metrics::Metric;
 
-use crate::Results;
-
-/// Builds a table cell by cell.
-struct Sheet(csv::Writer<Vec<u8>>);
-
-impl Sheet {
-    fn new(header: impl IntoIterator<Item = String>) -> Result<Self> {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(header)?;
-        Ok(Self(writer))
-    }
-
-    /// Users' text. A leading apostrophe keeps a spreadsheet from running it as a formula.
-    fn text(&mut self, text: &str) -> Result<&mut Self> {
-        let formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err();
-        self.number(format_args!("{}{text}", if formula { "'" } else { "" }))
-    }
-
-    fn number(&mut self, number: impl Display) -> Result<&mut Self> {
-        self.0.write_field(number.to_string())?;
-        Ok(self)
-    }
-
-    fn optional(&mut self, number: Option<impl Display>) -> Result<&mut Self> {
-        self.number(number.map(|number| number.to_string()).unwrap_or_default())
-    }
-
-    fn end_row(&mut self) -> Result<()> {
-        Ok(self.0.write_record(None::<&[u8]>)?)
-    }
-
-    fn finish(self) -> Result<Vec<u8>> {
-        Ok(self.0.into_inner()?)
-    }
-}
-
-fn names(names: &str) -> impl Iterator<Item = String> {
-    names.split(' ').map(String::from)
-}
+use crate::{
+    Results,
+    sheet::{Sheet, names},
+};
 
 fn metric_names() -> impl Iterator<Item = String> {
     Metric::ALL.into_iter().map(|metric| metric.key().to_owned())
@@ -119,7 +82,7 @@ pub fn runs(results: &Results) -> Result<Vec<u8>> {
 pub fn splits(results: &Results) -> Result<Vec<u8>> {
     let mut sheet = Sheet::new(names("fold slide_id patient_id role"))?;
     for (index, fold) in results.folds.iter().enumerate() {
-        for (role, slides) in [("train", &fold.train), ("val", &fold.val), ("test", &fold.test)] {
+        for (role, slides) in fold.roles() {
             for slide in slides.iter().map(|&slide| &results.slides[slide]) {
                 sheet.number(index)?.text(&slide.id)?.text(&slide.patient)?.text(role)?.end_row()?;
             }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
+use milbench_core::problem::plain;
 use milbench_core::task::metrics::Metric;
 use plotters::{
     coord::Shift,
@@ -31,7 +32,7 @@ const MUTED: RGBColor = RGBColor(80, 80, 80);
 
 pub fn draw(results: &Results) -> Result<String> {
     load_font()?;
-    let labels: Vec<String> = results.rows.iter().map(|row| table::plain(&table::label(row))).collect();
+    let labels: Vec<String> = results.rows.iter().map(|row| plain(&table::label(row))).collect();
     let label_width = labels.iter().map(|label| text_width(label, 16)).max().unwrap_or(0) + 2 * MARGIN as u32;
     let width = label_width + PANEL_WIDTH * Metric::ALL.len() as u32;
     let warnings: Vec<String> =
@@ -43,7 +44,7 @@ pub fn draw(results: &Results) -> Result<String> {
     let page =
         SVGBackend::with_string(&mut svg, (width, header_height + body_height + LEGEND_HEIGHT)).into_drawing_area();
     page.fill(&WHITE)?;
-    page.draw_text(&table::plain(&notes::title(results)), &style(22), (MARGIN, 22))?;
+    page.draw_text(&plain(&notes::title(results)), &style(22), (MARGIN, 22))?;
     for (index, line) in warnings.iter().enumerate() {
         page.draw_text(line, &style(14).color(&MUTED), (MARGIN, 48 + index as i32 * LINE_HEIGHT as i32))?;
     }
@@ -144,7 +145,7 @@ fn text_width(text: &str, size: i32) -> u32 {
 /// Breaks a warning between words into lines that fit.
 fn wrap(text: &str, width: u32) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
-    for word in table::plain(text).split_whitespace() {
+    for word in plain(text).split_whitespace() {
         match lines.last_mut() {
             Some(line) if text_width(&format!("{line} {word}"), 14) <= width => *line += &format!(" {word}"),
             _ => lines.push(word.to_owned()),

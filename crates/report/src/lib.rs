@@ -1,15 +1,19 @@
 //! From finished runs to tables, CSV files and plots.
 
+mod clam;
 mod csv_files;
 mod figure;
 mod fold_plot;
 mod notes;
 mod results;
+mod sheet;
 mod table;
 
 use anyhow::Result;
+pub use clam::clam_files;
 pub use notes::class_counts;
 pub use results::{Outcome, Results, RowResults, Slide, Trial, VariantResults};
+pub use table::{align, with_commas};
 
 /// A file's name and contents.
 pub type File = (String, Vec<u8>);
@@ -17,7 +21,7 @@ pub type File = (String, Vec<u8>);
 impl Results {
     /// The table and its notes, for a terminal.
     pub fn text(&self) -> String {
-        table::render(self, table::plain)
+        table::render(self, milbench_core::problem::plain)
     }
 
     /// What belongs in the results folder.

@@ -51,13 +51,13 @@ fn data(results: &Results) -> String {
     let classes = class_counts(&results.task, results.slides.iter().map(|slide| slide.label));
     let test = &results.folds[0].test;
     let folds = if results.folds.iter().all(|fold| fold.test == *test) {
-        format!("all tested on one fixed set of {}", count(test.len(), "slide"))
+        format!("all tested on one fixed set of {}", count(test.len(), results.bag_of.noun()))
     } else {
         "in which the test set rotates".into()
     };
     format!(
         "{}; {classes}. All methods share {} {folds}.",
-        count(results.slides.len(), "slide"),
+        count(results.slides.len(), results.bag_of.noun()),
         count(results.folds.len(), "fold")
     )
 }

@@ -2,7 +2,7 @@
 
 use milbench_core::{
     run::{RunRecord, Size, Timing},
-    spec::Variant,
+    spec::{BagOf, Variant},
     split::Fold,
     task::{Classification, Label, metrics::Metric},
 };
@@ -16,6 +16,7 @@ pub struct Results {
     /// How the command line changed the spec.
     pub changes: Vec<String>,
     pub notes: Vec<String>,
+    pub bag_of: BagOf,
     pub task: Classification,
     pub slides: Vec<Slide>,
     pub folds: Vec<Fold>,

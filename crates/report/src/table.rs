@@ -1,16 +1,11 @@
 //! The results table, as aligned Markdown.
 
-use milbench_core::task::metrics::Metric;
+use milbench_core::{problem::plain, task::metrics::Metric};
 use unicode_width::UnicodeWidthStr;
 
 use crate::{Results, RowResults, notes, results::Spread};
 
 const UNDEFINED: &str = "n/a";
-
-/// On one line, and with nothing that a terminal would act on.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
-}
 
 pub fn markdown(text: &str) -> String {
     let mut escaped = String::new();
@@ -63,7 +58,7 @@ pub fn heading(metric: Metric) -> String {
 }
 
 /// The first column to the left, the others to the right.
-fn align(columns: &[Vec<String>]) -> String {
+pub fn align(columns: &[Vec<String>]) -> String {
     let mut lines = vec![String::from("|"); columns[0].len() + 1];
     for (index, cells) in columns.iter().enumerate() {
         let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);

@@ -9,7 +9,7 @@ use serde::{
 use serde_path_to_error::Segment;
 use serde_yaml::Value;
 
-use crate::problem::{Problem, Result, read_text, suggest};
+use crate::problem::{Problem, Result, decode, read_bytes, suggest};
 
 const LIMIT_MB: u64 = 4;
 
@@ -37,8 +37,8 @@ impl Fault {
         self
     }
 
-    pub(super) fn at(self, place: impl fmt::Display) -> Problem {
-        Problem { message: format!("{place}: {}", self.message), hint: self.hint }
+    pub fn at(self, place: impl fmt::Display) -> Problem {
+        Problem { hint: self.hint, ..Problem::new(format!("{place}: {}", self.message)) }
     }
 }
 
@@ -85,7 +85,7 @@ pub struct Document {
 
 impl Document {
     pub fn read(path: &Path) -> Result<Self> {
-        Self::new(path.display().to_string(), read_text(path, LIMIT_MB)?)
+        Self::new(path.display().to_string(), decode(path, &read_bytes(path, LIMIT_MB)?)?)
     }
 
     pub fn new(name: String, text: String) -> Result<Self> {
@@ -98,6 +98,10 @@ impl Document {
     /// The mapping under a top-level key, as a document of its own.
     pub fn part(&self, key: &str) -> Self {
         Self { value: self.value[key].clone(), prefix: vec![key.to_owned()], ..self.clone() }
+    }
+
+    pub fn has(&self, dotted_key: &str) -> bool {
+        super::tree::has(&self.value, dotted_key)
     }
 
     /// Names the file, the line and the key of a fault.

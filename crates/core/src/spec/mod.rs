@@ -9,7 +9,9 @@ mod settings;
 mod tree;
 mod values;
 
-pub use cohort::{Allow, CohortSpec, Columns, Defaults, Derive, Filter, Grouping, SplitSpec};
+pub use cohort::{
+    Allow, BagOf, CohortSpec, Columns, Defaults, Derive, Exclude, Filter, Grouping, LabelFiles, SplitSpec,
+};
 pub use document::{Document, Fault, parse};
 pub use experiment::{DatasetRef, ExperimentSpec};
 pub use overrides::{Override, Scope};

@@ -50,6 +50,11 @@ impl Override {
         }
     }
 
+    /// Whether this gives the value at the dotted `key`, on its own or inside a mapping.
+    pub fn sets(&self, key: &str) -> bool {
+        tree::has(&self.as_tree(), key)
+    }
+
     pub(super) fn as_tree(&self) -> Value {
         tree::nest(&self.key, &self.value)
     }

@@ -42,3 +42,7 @@ pub fn inline(value: &Value) -> String {
         Value::Tagged(tagged) => inline(&tagged.value),
     }
 }
+
+pub fn has(tree: &Value, dotted_key: &str) -> bool {
+    dotted_key.split('.').try_fold(tree, |tree, key| tree.get(key)).is_some()
+}

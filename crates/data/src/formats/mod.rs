@@ -1,83 +1,116 @@
-//! Readers of feature files. Each gives a checked `[patches, dim]` matrix of float32.
+//! Readers of feature files. Opening a file describes its bags; their values are then streamed as float32.
 
+mod array;
+mod arrays;
+mod extent;
 mod h5;
-mod npy;
+mod lines;
+mod numpy;
 mod pickle;
-mod pt;
+mod pickled;
+mod rows;
+mod safetensors;
+mod text;
+mod tiles;
 
-use std::{panic, path::Path};
+use std::{
+    fmt,
+    panic::{self, AssertUnwindSafe},
+    path::Path,
+};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
+pub use numpy::read_numbers;
+pub use rows::{Rows, Shape, Sink};
+pub use text::{holds_numbers, open_instance_table};
+pub use tiles::{Anchor, Geometry, Tiles, Unit};
 
-/// 8 GB as float32: over 800,000 patches of the widest encoders.
-const VALUE_LIMIT: usize = 1 << 31;
-const DIM_LIMIT: usize = 1 << 16;
+type Opener = fn(&Path) -> Result<Contents>;
 
-/// The names under which toolkits save the features, in files that hold several arrays.
-const FEATURE_KEYS: &[&str] = &["features", "feats"];
+/// Of two files for one slide the earlier kind is stored, since it is likelier to have coordinates.
+const READERS: &[(&str, Opener)] = &[
+    ("h5", h5::open),
+    ("hdf5", h5::open),
+    ("npz", numpy::open_npz),
+    ("safetensors", safetensors::open),
+    ("pt", pickled::open),
+    ("pth", pickled::open),
+    ("pkl", pickled::open),
+    ("pickle", pickled::open),
+    ("npy", numpy::open_npy),
+    ("csv", text::open),
+];
 
-type Reader = fn(&Path) -> Result<Matrix>;
+/// Writes a bag's values, row after row.
+pub type Features = Box<dyn FnOnce(&mut Rows) -> Result<()> + Send>;
 
-const READERS: &[(&str, Reader)] = &[("pt", pt::read), ("h5", h5::read), ("hdf5", h5::read), ("npy", npy::read)];
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Matrix {
-    pub patches: usize,
-    pub dim: usize,
-    /// Row after row.
-    pub values: Vec<f32>,
+/// What a file has for one slide.
+#[derive(Default)]
+pub struct Bag {
+    /// `None` in a file of coordinates alone.
+    pub features: Option<Features>,
+    pub tiles: Option<Tiles>,
+    pub encoder: Option<String>,
+    pub label: Option<String>,
 }
+
+/// A slide in a file that holds many.
+pub struct Member {
+    pub name: String,
+    /// Left to the thread that converts the slide.
+    pub open: Box<dyn FnOnce() -> Result<Bag> + Send>,
+}
+
+pub enum Contents {
+    One(Bag),
+    /// An error among these ends the file.
+    Many(Box<dyn Iterator<Item = Result<Member>> + Send>),
+}
+
+/// A sound file that holds something else, such as a slide's label or one vector for the whole slide.
+#[derive(Debug)]
+pub struct NoBag(pub String);
+
+impl fmt::Display for NoBag {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NoBag {}
 
 pub(crate) fn extensions() -> impl Iterator<Item = &'static str> {
     READERS.iter().map(|&(extension, _)| extension)
 }
 
-fn reader_of(path: &Path) -> Option<Reader> {
+/// The file's place among the kinds that can be read.
+pub(crate) fn kind(path: &Path) -> Option<usize> {
     let extension = path.extension()?;
-    READERS.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known)).map(|&(_, reader)| reader)
+    extensions().position(|known| extension.eq_ignore_ascii_case(known))
 }
 
-pub(crate) fn is_supported(path: &Path) -> bool {
-    reader_of(path).is_some()
+pub(crate) fn is_csv(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv"))
 }
 
-pub fn read(path: &Path) -> Result<Matrix> {
-    let reader = reader_of(path).context("is not a kind of feature file that can be read")?;
-    // A library that panics on a damaged file must not hide the other files' findings.
-    let matrix = panic::catch_unwind(|| reader(path)).unwrap_or_else(|_| Err(anyhow!("is damaged")))?;
-    ensure!(matrix.values.len() == matrix.patches * matrix.dim, "is cut short");
-    // `fold` does not stop early, which lets the compiler vectorise the usual, clean case.
-    if !matrix.values.iter().fold(true, |finite, value| finite & value.is_finite()) {
-        let mut faulty = matrix.values.iter().enumerate().filter(|(_, value)| !value.is_finite());
-        if let Some((index, value)) = faulty.next() {
-            let (row, column, all) = (index / matrix.dim, index % matrix.dim, faulty.count() + 1);
-            bail!("{value} at row {row}, column {column} (counting from 0); values that are not finite: {all}");
-        }
+pub fn open(path: &Path) -> Result<Contents> {
+    let (_, open) = READERS[kind(path).context("is not a kind of feature file that can be read")?];
+    guarded(|| open(path))
+}
+
+/// A library that panics on a damaged file must not hide the other files' findings.
+pub(crate) fn guarded<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(read)).unwrap_or_else(|_| Err(anyhow!("is damaged, and its reader gave up")))
+}
+
+impl Bag {
+    pub(crate) fn of(features: impl FnOnce(&mut Rows) -> Result<()> + Send + 'static) -> Self {
+        Self { features: Some(Box::new(features)), ..Self::default() }
     }
-    Ok(matrix)
 }
 
-/// `(patches, dim)`, checked before anything is allocated. Some releases add a leading axis of length 1.
-fn bag_shape(shape: &[u64]) -> Result<(usize, usize)> {
-    ensure!(!shape.contains(&0), "is empty (shape {shape:?}); a bag needs at least one patch");
-    let (&[patches, dim] | &[1, patches, dim]) = shape else {
-        bail!("has shape {shape:?}, but a bag is [patches, features]");
-    };
-    ensure!(
-        dim <= DIM_LIMIT as u64 && patches.saturating_mul(dim) <= VALUE_LIMIT as u64,
-        "has shape {shape:?}; the limits are {DIM_LIMIT} features and {VALUE_LIMIT} values a bag"
-    );
-    Ok((patches as usize, dim as usize))
-}
-
-impl Matrix {
-    /// Copies out a view of `storage` whose extent the caller has checked.
-    fn from_strided(storage: Vec<f32>, (patches, dim): (usize, usize), strides: (usize, usize)) -> Self {
-        let values = if strides == (dim, 1) && storage.len() == patches * dim {
-            storage
-        } else {
-            (0..patches * dim).map(|index| storage[index / dim * strides.0 + index % dim * strides.1]).collect()
-        };
-        Self { patches, dim, values }
+impl Member {
+    fn new(name: String, open: impl FnOnce() -> Result<Bag> + Send + 'static) -> Self {
+        Self { name, open: Box::new(|| guarded(open)) }
     }
 }

@@ -1,134 +1,269 @@
 //! Reads a Python pickle as inert data. A call is recorded, never made.
 //!
-//! Objects live in one list and refer to each other by index, so neither deep nesting nor
-//! repeated references can take more stack or memory than the pickle's own length suggests.
+//! A pickle can be larger than the memory. Long strings, which hold the arrays, stay in the file; a dict of lists is
+//! handed over entry by entry; and an object that nothing refers back to is forgotten after a while.
 
-use std::{collections::HashMap, ops::Index};
+use std::{
+    collections::HashMap,
+    io::{BufRead, BufReader, Read},
+    sync::Arc,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 
-const DAMAGED: &str = "has a damaged pickle";
+use super::extent::{Extent, Stored};
 
-pub type Id = usize;
+const DAMAGED: &str = "has a pickle that is cut short or damaged";
+/// Names and keys are shorter than this.
+const TEXT_LIMIT: u64 = 512;
+/// Bounds the recursion with which a value is dropped.
+const DEPTH_LIMIT: u8 = 32;
+/// For the stack, and for one list or dict.
+const ITEM_LIMIT: usize = 1 << 22;
+/// Once objects are being forgotten, how many of the latest can be referred back to for the first time.
+const RECENT: usize = 1 << 12;
+
+#[derive(Debug, Clone)]
+pub enum Value {
+    Int(i64),
+    Bool(bool),
+    /// A string of characters or of bytes.
+    Text(Arc<Text>),
+    /// `module.name`.
+    Global(Arc<str>),
+    Composite(Arc<Composite>),
+    /// None, or a float.
+    Other,
+    /// See [`Parser::start_forgetting`].
+    Forgotten,
+}
 
 #[derive(Debug)]
-pub enum Object {
-    Int(i64),
-    Text(String),
-    /// A tuple or a list.
-    Items(Vec<Id>),
-    Dict(Vec<(Id, Id)>),
-    /// `module.name`.
-    Global(String),
-    Call {
-        callee: Id,
-        arguments: Id,
-    },
+pub struct Text {
+    offset: u64,
+    length: u64,
+    /// Unless it is long.
+    short: Option<Box<str>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Composite {
+    kind: Kind,
+    depth: u8,
+    parts: Vec<Value>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Tuple,
+    List,
+    /// Keys and values in turn.
+    Dict,
+    /// The callee, its arguments and, if the object was given one, its state.
+    Call,
     /// A reference to something outside the pickle.
-    Persistent(Id),
-    /// None, a truth value or a float, which no reader needs.
-    Other,
+    Persistent,
 }
 
-pub struct Pickle {
-    objects: Vec<Object>,
-    pub root: Id,
-}
+impl Value {
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Text(text) = self { text.short.as_deref() } else { None }
+    }
 
-impl Index<Id> for Pickle {
-    type Output = Object;
+    pub fn size(&self) -> Option<u64> {
+        if let Self::Int(number) = *self { number.try_into().ok() } else { None }
+    }
 
-    fn index(&self, id: Id) -> &Object {
-        &self.objects[id]
+    pub fn global(&self) -> Option<&str> {
+        if let Self::Global(name) = self { Some(name) } else { None }
+    }
+
+    pub fn parts(&self, kind: Kind) -> Option<&[Self]> {
+        if let Self::Composite(composite) = self { (composite.kind == kind).then_some(&composite.parts) } else { None }
+    }
+
+    /// Of a tuple or a list.
+    pub fn items(&self) -> Option<&[Self]> {
+        self.parts(Kind::Tuple).or(self.parts(Kind::List))
+    }
+
+    pub fn entries(&self) -> Option<&[[Self; 2]]> {
+        Some(self.parts(Kind::Dict)?.as_chunks().0)
+    }
+
+    /// The function's name without its module, the arguments, and the items of the state.
+    pub fn call(&self) -> Option<(&str, &[Self], &[Self])> {
+        let [callee, arguments, state @ ..] = self.parts(Kind::Call)? else { return None };
+        let state = state.first().and_then(Self::items).unwrap_or_default();
+        Some((callee.global()?.rsplit('.').next()?, arguments.items()?, state))
+    }
+
+    /// Where a string lies, in the `pickle` that it came from.
+    pub fn extent(&self, pickle: &Extent) -> Option<Extent> {
+        if let Self::Text(text) = self { pickle.part(text.offset, text.length).ok() } else { None }
+    }
+
+    fn depth(&self) -> u8 {
+        if let Self::Composite(composite) = self { composite.depth } else { 0 }
+    }
+
+    fn new(kind: Kind, parts: Vec<Self>) -> Result<Self> {
+        let mut value = Self::Composite(Arc::new(Composite { kind, depth: 1, parts: Vec::new() }));
+        value.extend(parts)?;
+        Ok(value)
+    }
+
+    fn extend(&mut self, mut parts: Vec<Self>) -> Result<()> {
+        let Self::Composite(composite) = self else { bail!(DAMAGED) };
+        // Copying an object that is also held elsewhere rules out cycles. Small ones only: each copy takes time.
+        ensure!(Arc::strong_count(composite) == 1 || composite.parts.len() < 64, "has a pickle that contains itself");
+        let composite = Arc::make_mut(composite);
+        composite.depth = parts.iter().map(|part| part.depth() + 1).fold(composite.depth, u8::max);
+        ensure!(composite.depth <= DEPTH_LIMIT, "has a pickle that is nested more than {DEPTH_LIMIT} deep");
+        ensure!(composite.parts.len() + parts.len() <= ITEM_LIMIT, "has a list of more than {ITEM_LIMIT} items");
+        if composite.parts.is_empty() {
+            composite.parts = parts
+        } else {
+            composite.parts.append(&mut parts)
+        }
+        Ok(())
     }
 }
 
-impl Pickle {
-    /// Refuses a pickle that names any global for which `is_expected` is false.
-    pub fn parse(bytes: &[u8], is_expected: fn(&str) -> bool) -> Result<Self> {
-        let pickle = Self { objects: Vec::new(), root: 0 };
-        Parser { rest: bytes, pickle, stack: Vec::new(), marks: Vec::new(), memo: HashMap::new(), is_expected }.run()
+pub enum Parsed {
+    /// A finished entry of a root dict whose values are lists. The root will not have it.
+    Entry([Value; 2]),
+    Root(Value),
+}
+
+/// The objects that later opcodes can refer back to, by slot.
+#[derive(Default)]
+struct Memo {
+    /// Every object from before forgetting began.
+    early: Vec<Value>,
+    /// A ring of the latest, once it has.
+    recent: Vec<(usize, Value)>,
+    /// Those of the ring that have been referred to, as keys and types are again and again.
+    kept: HashMap<usize, Value>,
+    slots: usize,
+}
+
+impl Memo {
+    /// Picklers number the slots in order, from 0 or 1.
+    fn put(&mut self, slot: usize, value: Value) -> Result<()> {
+        ensure!((self.slots..=self.slots + 1).contains(&slot), DAMAGED);
+        self.slots = slot + 1;
+        if self.recent.is_empty() {
+            self.early.resize(slot, Value::Other);
+            self.early.push(value);
+        } else {
+            self.recent[slot % RECENT] = (slot, value);
+        }
+        Ok(())
     }
 
-    pub fn text(&self, id: Id) -> Option<&str> {
-        if let Object::Text(text) = &self[id] { Some(text) } else { None }
+    fn place(&mut self, slot: usize) -> Option<&mut Value> {
+        let recent = self.recent.get_mut(slot % RECENT).filter(|(held, _)| *held == slot);
+        self.early.get_mut(slot).or(recent.map(|(_, value)| value))
     }
 
-    pub fn size(&self, id: Id) -> Option<u64> {
-        if let Object::Int(number) = self[id] { number.try_into().ok() } else { None }
-    }
-
-    pub fn items(&self, id: Id) -> Option<&[Id]> {
-        if let Object::Items(items) = &self[id] { Some(items) } else { None }
-    }
-
-    /// The arguments, if the object is a call of `function`.
-    pub fn call(&self, id: Id, function: &str) -> Option<&[Id]> {
-        let Object::Call { callee, arguments } = self[id] else { return None };
-        self.items(arguments).filter(|_| self.is_global(callee, function))
-    }
-
-    fn is_global(&self, id: Id, wanted: &str) -> bool {
-        matches!(&self[id], Object::Global(name) if name == wanted)
+    fn get(&mut self, slot: usize) -> Result<Value> {
+        ensure!(slot < self.slots, DAMAGED);
+        if let Some(value) = self.early.get(slot).or_else(|| self.kept.get(&slot)) {
+            return Ok(value.clone());
+        }
+        let Some(value) = self.place(slot).cloned() else { return Ok(Value::Forgotten) };
+        self.kept.insert(slot, value.clone());
+        Ok(value)
     }
 }
 
-struct Parser<'a> {
-    rest: &'a [u8],
-    pickle: Pickle,
-    stack: Vec<Id>,
+pub struct Parser {
+    input: BufReader<Stored>,
+    /// From the start of the extent.
+    pub position: u64,
+    length: u64,
+    /// Each value, and its slot in the memo.
+    stack: Vec<(Value, Option<usize>)>,
     marks: Vec<usize>,
-    memo: HashMap<usize, Id>,
+    memo: Memo,
     is_expected: fn(&str) -> bool,
 }
 
-impl<'a> Parser<'a> {
+impl Parser {
+    /// It refuses a pickle that names any global for which `is_expected` is false.
+    pub fn new(extent: &Extent, is_expected: fn(&str) -> bool) -> Result<Self> {
+        let (length, (stack, marks, memo)) = (extent.size(), Default::default());
+        let input = BufReader::with_capacity(1 << 16, extent.part(0, length)?.stored());
+        Ok(Self { input, position: 0, length, stack, marks, memo, is_expected })
+    }
+
+    /// From now on, keeps an object only if it is referred back to soon.
+    pub fn start_forgetting(&mut self) {
+        self.memo.recent = vec![(usize::MAX, Value::Other); RECENT];
+    }
+
+    /// Reads on to the next entry, or to the end of this pickle. Another may follow it.
+    ///
     /// The comments give the opcodes' names in Python's `pickletools`.
-    fn run(mut self) -> Result<Pickle> {
+    pub fn next(&mut self) -> Result<Parsed> {
         loop {
-            let opcode = self.take(1)?[0];
+            let opcode = self.unsigned(1)? as u8;
             if opcode == b'.' {
-                return Ok(Pickle { root: self.pop()?, ..self.pickle }); // STOP
+                // STOP
+                self.memo = Memo::default();
+                return self.pop().map(Parsed::Root);
             }
             if !self.rearrange(opcode)? {
-                let object = self.construct(opcode)?;
-                self.stack.push(self.pickle.objects.len());
-                self.pickle.objects.push(object);
+                let value = self.construct(opcode)?;
+                self.stack.push((value, None));
+            }
+            ensure!(self.stack.len().max(self.marks.len()) <= ITEM_LIMIT, DAMAGED);
+            if opcode == b']'
+                && let Some(entry) = self.finished_entry()
+            {
+                return Ok(Parsed::Entry(entry));
             }
         }
+    }
+
+    /// The root dict's first key and value, once a later key is followed by the start of a list.
+    fn finished_entry(&mut self) -> Option<[Value; 2]> {
+        let ([(root, _), _, _, _, _, ..], [1]) = (&self.stack[..], &self.marks[..]) else { return None };
+        let is_list = matches!(self.stack[2].0, Value::Forgotten) || self.stack[2].0.parts(Kind::List).is_some();
+        root.entries().filter(|_| is_list && !self.stack.len().is_multiple_of(2))?;
+        let mut entry = self.stack.drain(1..3).map(|(value, _)| value);
+        Some([entry.next()?, entry.next()?])
     }
 
     /// Handles the opcodes that make no new object; false for the others.
     fn rearrange(&mut self, opcode: u8) -> Result<bool> {
         match opcode {
-            0x80 => drop(self.take(1)?),               // PROTO
-            0x95 => drop(self.take(8)?),               // FRAME
+            0x80 => drop(self.unsigned(1)?),           // PROTO
+            0x95 => drop(self.unsigned(8)?),           // FRAME
             b'(' => self.marks.push(self.stack.len()), // MARK
-            b'b' => drop(self.pop()?),                 // BUILD: attributes, which no reader needs
             b'q' | b'r' | 0x94 => {
                 // BINPUT, LONG_BINPUT, MEMOIZE
                 let slot =
-                    if opcode == 0x94 { self.memo.len() } else { self.unsigned(if opcode == b'q' { 1 } else { 4 })? };
-                self.memo.insert(slot, *self.stack.last().context(DAMAGED)?);
+                    if opcode == 0x94 { self.memo.slots } else { self.unsigned(if opcode == b'q' { 1 } else { 4 })? };
+                let (value, own_slot) = self.stack.last_mut().context(DAMAGED)?;
+                *own_slot = Some(slot);
+                self.memo.put(slot, value.clone())?;
             }
             b'h' | b'j' => {
                 // BINGET, LONG_BINGET
                 let slot = self.unsigned(if opcode == b'h' { 1 } else { 4 })?;
-                self.stack.push(*self.memo.get(&slot).context(DAMAGED)?);
+                self.stack.push((self.memo.get(slot)?, None));
             }
-            b'a' | b's' | b'e' | b'u' => {
-                // APPEND, SETITEM, APPENDS, SETITEMS
-                let added = match opcode {
-                    b'a' => self.pop_last(1)?,
-                    b's' => self.pop_last(2)?,
-                    _ => self.pop_marked()?,
-                };
-                match &mut self.pickle.objects[*self.stack.last().context(DAMAGED)?] {
-                    Object::Items(items) => items.extend(added),
-                    Object::Dict(entries) => {
-                        entries.extend(added.as_chunks().0.iter().map(|&[key, value]| (key, value)))
-                    }
-                    _ => bail!(DAMAGED),
+            b'a' => self.pop_last(1).and_then(|item| self.extend_top(Kind::List, item))?, // APPEND
+            b'e' => self.pop_marked().and_then(|items| self.extend_top(Kind::List, items))?, // APPENDS
+            b's' => self.pop_last(2).and_then(|entry| self.extend_top(Kind::Dict, entry))?, // SETITEM
+            b'u' => self.pop_marked().and_then(|entries| self.extend_top(Kind::Dict, entries))?, // SETITEMS
+            b'b' => {
+                // BUILD. An OrderedDict's attributes are of no use.
+                let state = self.pop_last(1)?;
+                if self.stack.last().is_some_and(|(top, _)| top.entries().is_none()) {
+                    self.extend_top(Kind::Call, state)?;
                 }
             }
             _ => return Ok(false),
@@ -136,85 +271,122 @@ impl<'a> Parser<'a> {
         Ok(true)
     }
 
-    fn construct(&mut self, opcode: u8) -> Result<Object> {
+    /// Changes the object on top of the stack, and in the memo.
+    fn extend_top(&mut self, kind: Kind, parts: Vec<Value>) -> Result<()> {
+        let (top, slot) = self.stack.last_mut().context(DAMAGED)?;
+        ensure!(top.parts(kind).is_some() && (kind != Kind::Dict || parts.len().is_multiple_of(2)), DAMAGED);
+        let mut remembered = slot.and_then(|slot| self.memo.place(slot));
+        remembered.iter_mut().for_each(|value| **value = Value::Other);
+        top.extend(parts)?;
+        remembered.iter_mut().for_each(|value| **value = top.clone());
+        Ok(())
+    }
+
+    fn construct(&mut self, opcode: u8) -> Result<Value> {
         Ok(match opcode {
-            b'N' | 0x88 | 0x89 => Object::Other,           // NONE, NEWTRUE, NEWFALSE
-            b'G' => self.take(8).map(|_| Object::Other)?,  // BINFLOAT
-            b'K' => Object::Int(self.unsigned(1)? as i64), // BININT1
-            b'M' => Object::Int(self.unsigned(2)? as i64), // BININT2
-            b'J' => self.signed(4)?,                       // BININT
-            0x8a => self.unsigned(1).and_then(|width| self.signed(width))?, // LONG1
-            b'X' => self.text(4)?,                         // BINUNICODE
-            0x8c => self.text(1)?,                         // SHORT_BINUNICODE
-            b')' | b']' => Object::Items(Vec::new()),      // EMPTY_TUPLE, EMPTY_LIST
-            0x85..=0x87 => Object::Items(self.pop_last(usize::from(opcode - 0x84))?), // TUPLE1 to TUPLE3
-            b't' => Object::Items(self.pop_marked()?),     // TUPLE
-            b'}' => Object::Dict(Vec::new()),              // EMPTY_DICT
-            b'Q' => Object::Persistent(self.pop()?),       // BINPERSID
+            b'N' => Value::Other,                                                                // NONE
+            0x88 | 0x89 => Value::Bool(opcode == 0x88),                                          // NEWTRUE, NEWFALSE
+            b'G' => self.skip(8).map(|()| Value::Other)?,                                        // BINFLOAT
+            b'K' => Value::Int(self.unsigned(1)? as i64),                                        // BININT1
+            b'M' => Value::Int(self.unsigned(2)? as i64),                                        // BININT2
+            b'J' => self.signed(4)?,                                                             // BININT
+            0x8a => self.unsigned(1).and_then(|width| self.signed(width))?,                      // LONG1
+            0x8c | b'C' | b'U' => self.text(1)?, // SHORT_BINUNICODE, SHORT_BINBYTES, SHORT_BINSTRING
+            b'X' | b'B' | b'T' => self.text(4)?, // BINUNICODE, BINBYTES, BINSTRING
+            0x8d | 0x8e | 0x96 => self.text(8)?, // BINUNICODE8, BINBYTES8, BYTEARRAY8
+            b')' => Value::new(Kind::Tuple, Vec::new())?, // EMPTY_TUPLE
+            b']' => Value::new(Kind::List, Vec::new())?, // EMPTY_LIST
+            b'}' => Value::new(Kind::Dict, Vec::new())?, // EMPTY_DICT
+            0x85..=0x87 => Value::new(Kind::Tuple, self.pop_last(usize::from(opcode - 0x84))?)?, // TUPLE1 to TUPLE3
+            b't' => Value::new(Kind::Tuple, self.pop_marked()?)?, // TUPLE
+            b'Q' => Value::new(Kind::Persistent, self.pop_last(1)?)?, // BINPERSID
             b'c' => {
                 // GLOBAL
                 let (module, name) = (self.line()?, self.line()?);
-                self.global(module, name)?
+                self.global(&module, &name)?
             }
             0x93 => {
                 // STACK_GLOBAL
                 let (name, module) = (self.pop()?, self.pop()?);
-                self.global(self.pickle.text(module).context(DAMAGED)?, self.pickle.text(name).context(DAMAGED)?)?
+                self.global(module.text().context(DAMAGED)?, name.text().context(DAMAGED)?)?
             }
             b'R' => {
                 // REDUCE
-                let (arguments, callee) = (self.pop()?, self.pop()?);
-                let is_dict = self.pickle.is_global(callee, "collections.OrderedDict");
-                if is_dict { Object::Dict(Vec::new()) } else { Object::Call { callee, arguments } }
+                let call = self.pop_last(2)?;
+                let is_dict = call[0].global().is_some_and(|callee| callee.starts_with("collections."));
+                if is_dict { Value::new(Kind::Dict, Vec::new())? } else { Value::new(Kind::Call, call)? }
             }
-            _ => bail!("holds something other than tensors (pickle opcode {opcode:#04x})"),
+            _ => bail!("is not a pickle of arrays in protocol 2 to 5 (it has the opcode {opcode:#04x})"),
         })
     }
 
-    fn global(&self, module: &str, name: &str) -> Result<Object> {
-        ensure!(module.len() + name.len() <= 200, DAMAGED);
+    fn global(&self, module: &str, name: &str) -> Result<Value> {
         let global = format!("{module}.{name}");
         ensure!(
             (self.is_expected)(&global),
-            "holds a Python object ({global:?}) and was not loaded; save the features as a plain tensor"
+            "holds a Python object ({global:?}) and was not loaded; save the features as a plain tensor or array"
         );
-        Ok(Object::Global(global))
+        Ok(Value::Global(global.into()))
     }
 
-    fn take(&mut self, length: usize) -> Result<&'a [u8]> {
-        self.rest.split_off(..length).context(DAMAGED)
+    fn read(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.position += bytes.len() as u64;
+        self.input.read_exact(bytes).context(DAMAGED)
+    }
+
+    fn skip(&mut self, length: u64) -> Result<()> {
+        ensure!(length <= self.length - self.position, "is cut short: it claims more bytes than it has");
+        let buffered = length.min(self.input.buffer().len() as u64);
+        self.input.consume(buffered as usize);
+        self.input.get_mut().skip(length - buffered);
+        self.position += length;
+        Ok(())
     }
 
     fn unsigned(&mut self, width: usize) -> Result<usize> {
-        Ok(self.take(width)?.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+        let mut bytes = [0; 8];
+        self.read(&mut bytes[..width])?;
+        Ok(u64::from_le_bytes(bytes) as usize)
     }
 
-    fn signed(&mut self, width: usize) -> Result<Object> {
-        let bytes = self.take(width)?;
-        let sign = -i64::from(bytes.last().is_some_and(|&byte| byte >= 0x80));
-        let number = bytes.iter().rev().fold(sign, |number, &byte| number << 8 | i64::from(byte));
-        Ok(if width <= 8 { Object::Int(number) } else { Object::Other })
+    fn signed(&mut self, width: usize) -> Result<Value> {
+        Ok(match width {
+            0 => Value::Int(0),
+            1..=8 => Value::Int(((self.unsigned(width)? as i64) << (64 - 8 * width)) >> (64 - 8 * width)),
+            _ => self.skip(width as u64).map(|()| Value::Other)?,
+        })
     }
 
-    fn text(&mut self, width: usize) -> Result<Object> {
-        let length = self.unsigned(width)?;
-        Ok(Object::Text(String::from_utf8_lossy(self.take(length)?).into_owned()))
+    fn text(&mut self, width: usize) -> Result<Value> {
+        let length = self.unsigned(width)? as u64;
+        let mut text = Text { offset: self.position, length, short: None };
+        if length <= TEXT_LIMIT {
+            let mut bytes = vec![0; length as usize];
+            self.read(&mut bytes)?;
+            text.short = String::from_utf8(bytes).ok().map(String::into_boxed_str);
+        } else {
+            self.skip(length)?;
+        }
+        Ok(Value::Text(Arc::new(text)))
     }
 
-    fn line(&mut self) -> Result<&'a str> {
-        let length = self.rest.iter().position(|&byte| byte == b'\n').context(DAMAGED)?;
-        str::from_utf8(&self.take(length + 1)?[..length]).context(DAMAGED)
+    fn line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        self.position += (&mut self.input).take(TEXT_LIMIT).read_line(&mut line).context(DAMAGED)? as u64;
+        ensure!(line.pop() == Some('\n'), DAMAGED);
+        Ok(line)
     }
 
-    fn pop(&mut self) -> Result<Id> {
-        self.stack.pop().context(DAMAGED)
+    fn pop(&mut self) -> Result<Value> {
+        Ok(self.stack.pop().context(DAMAGED)?.0)
     }
 
-    fn pop_last(&mut self, count: usize) -> Result<Vec<Id>> {
-        Ok(self.stack.split_off(self.stack.len().checked_sub(count).context(DAMAGED)?))
+    fn pop_last(&mut self, count: usize) -> Result<Vec<Value>> {
+        let first = self.stack.len().checked_sub(count).context(DAMAGED)?;
+        Ok(self.stack.drain(first..).map(|(value, _)| value).collect())
     }
 
-    fn pop_marked(&mut self) -> Result<Vec<Id>> {
+    fn pop_marked(&mut self) -> Result<Vec<Value>> {
         let mark = self.marks.pop().context(DAMAGED)?;
         self.pop_last(self.stack.len().checked_sub(mark).context(DAMAGED)?)
     }
@@ -227,35 +399,65 @@ mod tests {
 
     use super::*;
 
+    fn extent(bytes: &[u8]) -> Extent {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        Extent::open(file.path()).unwrap()
+    }
+
+    fn root(bytes: &[u8]) -> Result<Value> {
+        match Parser::new(&extent(bytes), |_| false)?.next()? {
+            Parsed::Root(root) => Ok(root),
+            Parsed::Entry(_) => bail!("an entry"),
+        }
+    }
+
     #[test]
     fn a_call_of_anything_unexpected_is_refused_by_name() {
-        let error = Pickle::parse(b"\x80\x02cos\nsystem\nX\x02\0\0\0ls\x85R.", |_| false).err().unwrap();
+        let error = root(b"\x80\x02cos\nsystem\nX\x02\0\0\0ls\x85R.").unwrap_err();
         assert!(error.to_string().contains("os.system"), "{error}");
     }
 
     #[test]
-    fn a_million_nested_tuples_need_no_stack() {
-        let bytes = [b"N".as_slice(), &vec![0x85; 1_000_000], b"."].concat();
-        let pickle = Pickle::parse(&bytes, |_| false).unwrap();
-        assert_eq!(pickle.items(pickle.root).map(<[Id]>::len), Some(1));
+    fn deep_nesting_and_false_lengths_are_refused() {
+        let refusal = |bytes: &[u8]| root(bytes).unwrap_err().to_string();
+        assert!(refusal(&[b"N".as_slice(), &vec![0x85; 1_000_000], b"."].concat()).contains("nested"));
+        assert!(refusal(b"\x8e\xff\xff\xff\xff\xff\xff\xff\x7f.").contains("claims more bytes"));
     }
 
     #[test]
     fn integers_keep_their_sign_and_width() {
-        let size = |bytes: &[u8]| Pickle::parse(bytes, |_| false).map(|pickle| pickle.size(pickle.root)).unwrap();
+        let size = |bytes: &[u8]| root(bytes).unwrap().size();
         assert_eq!(size(b"M\xff\xff."), Some(65_535));
         assert_eq!(size(b"J\xff\xff\xff\xff."), None);
         assert_eq!(size(b"\x8a\x05\0\0\0\0\x01."), Some(1 << 32));
     }
 
     #[test]
+    fn what_was_referred_to_outlives_the_recent_objects() {
+        let filler = b"K\x00\x94a".repeat(RECENT + 1);
+        let bytes = [b"(K\x07\x94K\x08\x94h\x00]".as_slice(), &filler, b"h\x00h\x01t."].concat();
+        let mut parser = Parser::new(&extent(&bytes), |_| false).unwrap();
+        parser.start_forgetting();
+        let Ok(Parsed::Root(root)) = parser.next() else { panic!() };
+        let sizes: Vec<_> = root.items().unwrap().iter().map(Value::size).collect();
+        assert_eq!(sizes, [Some(7), Some(8), Some(7), None, Some(7), None]);
+    }
+
+    #[test]
+    fn a_dict_of_lists_comes_entry_by_entry() {
+        let mut parser = Parser::new(&extent(b"}(\x8c\x01a]K\x01a\x8c\x01b]K\x02au."), |_| false).unwrap();
+        assert!(matches!(parser.next(), Ok(Parsed::Entry([key, _])) if key.text() == Some("a")));
+        assert!(matches!(parser.next(), Ok(Parsed::Root(root)) if root.entries().unwrap()[0][0].text() == Some("b")));
+    }
+
+    #[test]
     fn random_opcodes_end_in_a_pickle_or_an_error() {
-        let alphabet = b"\x80\x95(bqr\x94hjaseuN\x88GKMJ\x8aX\x8c)]\x85\x86\x87t}Qc\x93R.\n\0\x01\x02";
+        let alphabet = b"\x80\x95(bqr\x94hjaseuN\x88GKMJ\x8aX\x8cCB\x96)]\x85\x86\x87t}Qc\x93R.\n\0\x01\x02";
         let mut rng = Key::new(0).rng();
-        let parsed = (0..100_000).filter(|_| {
-            let bytes: Vec<u8> = (0..24).map(|_| alphabet[rng.random_range(..alphabet.len())]).collect();
-            Pickle::parse(&bytes, |_| true).is_ok_and(|pickle| pickle.root < pickle.objects.len())
-        });
+        let all = extent(&Vec::from_iter((0..24 * 100_000).map(|_| alphabet[rng.random_range(..alphabet.len())])));
+        let parsed =
+            (0..100_000).filter(|at| Parser::new(&all.part(24 * at, 24).unwrap(), |_| true).unwrap().next().is_ok());
         assert!(parsed.count() > 100, "the inputs should get past the first opcode");
     }
 }

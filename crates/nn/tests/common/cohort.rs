@@ -55,7 +55,7 @@ impl Planted {
         let stored = self.values.iter().enumerate().map(|(slide, values)| {
             let path = folder.path().join(format!("{slide}.npy"));
             Tensor::from_slice(values).view([-1, DIM as i64]).write_npy(&path).unwrap();
-            (slide.to_string(), store.convert(&path).unwrap())
+            (slide.to_string(), store.convert(&path).unwrap().bag.unwrap())
         });
         let bags = Bags::map(&stored.collect::<Vec<_>>()).unwrap();
         let mut epochs = 0;

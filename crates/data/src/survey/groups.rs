@@ -16,9 +16,13 @@ impl Groups {
     pub fn join_by<K: Hash + Eq>(&mut self, keys: impl Iterator<Item = K>) {
         let mut first_with = HashMap::new();
         for (slide, key) in keys.enumerate() {
-            let (a, b) = (self.of(slide), self.of(*first_with.entry(key).or_insert(slide)));
-            self.parent[a.max(b)] = a.min(b);
+            self.join(slide, *first_with.entry(key).or_insert(slide));
         }
+    }
+
+    pub fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.of(a), self.of(b));
+        self.parent[a.max(b)] = a.min(b);
     }
 
     /// The first slide of the group.

@@ -8,7 +8,7 @@ use milbench_core::{
     task::Label,
 };
 
-use crate::table::{value_key, without_zero_decimals};
+use crate::values::{value_key, without_zero_decimals};
 
 pub struct Classes {
     pub names: Vec<String>,
@@ -18,7 +18,7 @@ pub struct Classes {
 impl Classes {
     /// The cohort's `classes`, or else the sorted distinct `labels`, of which there is at least one.
     /// The order of the rows plays no part.
-    pub fn new<'a>(spec: &CohortSpec, labels: impl Iterator<Item = &'a str>) -> Result<Self> {
+    pub fn new<'a>(spec: &CohortSpec, table: &str, labels: impl Iterator<Item = &'a str>) -> Result<Self> {
         let mut classes: Vec<(String, Vec<String>)> = if spec.classes.is_empty() {
             distinct(labels).into_iter().map(|name| (name.clone(), vec![name])).collect()
         } else {
@@ -28,11 +28,8 @@ impl Classes {
         let names = |classes: &[(String, _)]| classes.iter().map(|class| class.0.clone()).collect::<Vec<_>>();
         if classes.len() < 2 {
             let found = &classes[0].0;
-            return Err(Problem::in_file(
-                &spec.labels,
-                format!("only the class `{found}`; at least two classes are needed"),
-            )
-            .into());
+            let message = format!("{table}: only the class `{found}`; at least two classes are needed");
+            return Err(Problem::new(message).into());
         }
         if let Some(positive) = &spec.positive {
             let refuse = |reason: &str| Problem::new(format!("`positive: {}` {reason}", positive.0));

@@ -1,0 +1,73 @@
+//! Where on its slide each patch lies.
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::arrays::Values;
+
+/// Far above any slide's patches, and 256 MB of coordinates.
+const TILE_LIMIT: u64 = 1 << 24;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tiles {
+    /// `[x, y]`, in the order of the bag's rows.
+    pub positions: Vec<[f64; 2]>,
+    pub geometry: Geometry,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Geometry {
+    pub unit: Unit,
+    pub anchor: Anchor,
+    /// A tile's side, in the same unit.
+    pub size: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Unit {
+    /// Of the slide's level 0.
+    #[default]
+    Pixels,
+    /// STAMP's unit. Its files do not record the slide's resolution, so pixels follow only from the slide itself.
+    Micrometres,
+}
+
+/// The point of a tile that its position gives.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Anchor {
+    #[default]
+    TopLeft,
+    Centre,
+}
+
+impl Tiles {
+    pub(super) fn at(positions: Vec<[f64; 2]>) -> Self {
+        Self { positions, geometry: Geometry::default() }
+    }
+
+    /// `None` for an array of another shape than `[patches, 2]`, which is no convention that is known here.
+    pub(super) fn from_pairs(pairs: &dyn Values) -> Result<Option<Self>> {
+        let ([count, 2] | [1, count, 2]) = *pairs.shape() else { return Ok(None) };
+        Ok(Some(Self::at(read(pairs, count)?.as_chunks().0.to_vec())))
+    }
+
+    pub(super) fn from_columns(x: &dyn Values, y: &dyn Values) -> Result<Option<Self>> {
+        let (&[count], true) = (x.shape(), x.shape() == y.shape()) else { return Ok(None) };
+        Ok(Some(Self::at(read(x, count)?.into_iter().zip(read(y, count)?).map(Into::into).collect())))
+    }
+
+    /// The least distance between two columns or two rows of tiles.
+    pub(super) fn step(&self) -> Option<f64> {
+        let along = |axis: usize| {
+            let mut places: Vec<f64> = self.positions.iter().map(|position| position[axis]).collect();
+            places.sort_by(f64::total_cmp);
+            places.windows(2).map(|pair| pair[1] - pair[0]).filter(|&gap| gap > 0.0).reduce(f64::min)
+        };
+        along(0).into_iter().chain(along(1)).reduce(f64::min)
+    }
+}
+
+fn read(values: &dyn Values, count: u64) -> Result<Vec<f64>> {
+    ensure!(count <= TILE_LIMIT, "has {count} coordinates; the limit is {TILE_LIMIT}");
+    if count == 0 { Ok(Vec::new()) } else { values.numbers() }
+}

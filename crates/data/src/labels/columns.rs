@@ -1,0 +1,105 @@
+//! Which column of a label table holds what.
+
+use milbench_core::{
+    problem::{Result, list},
+    spec::{CohortSpec, Text},
+};
+
+use crate::{split_files::is_split_header, table::Table};
+
+pub const SLIDE_HEADERS: &[&str] =
+    &["slide_id", "slide", "slide_name", "filename", "image_id", "image", "slide_path", "bag_name", "bag_id"];
+pub const PATIENT_HEADERS: &[&str] = &["case_id", "patient_id", "patient", "case", "subject_id", "subject"];
+const LABEL_HEADERS: &[&str] = &["label", "class", "target"];
+const SITE_HEADERS: &[&str] = &["site", "center", "centre"];
+
+/// A column's role: its key in a cohort, the header that the cohort gives it, and the usual ones.
+#[derive(Clone, Copy)]
+pub struct Role<'a>(&'static str, &'a Option<Text>, &'static [&'static str]);
+
+impl<'a> Role<'a> {
+    /// Slide, label, patient and site.
+    pub fn all(spec: &'a CohortSpec) -> [Self; 4] {
+        let given = &spec.columns;
+        [
+            Self("columns.slide", &given.slide, SLIDE_HEADERS),
+            Self("columns.label", &given.label, LABEL_HEADERS),
+            Self("columns.patient", &given.patient, PATIENT_HEADERS),
+            Self("columns.site", &given.site, SITE_HEADERS),
+        ]
+    }
+
+    pub fn headers(self) -> Vec<&'a str> {
+        self.1.as_ref().map_or_else(|| self.2.to_vec(), |name| vec![&name.0])
+    }
+
+    pub fn in_table(self, table: &Table) -> Result<Option<usize>> {
+        table.find(&self.headers())
+    }
+
+    pub fn require(self, table: &Table) -> Result<usize> {
+        table.require(&self.headers(), self.0)
+    }
+
+    /// A header that the cohort names must be there.
+    fn find(self, table: &Table) -> Result<Option<usize>> {
+        if self.1.is_some() { self.require(table).map(Some) } else { self.in_table(table) }
+    }
+}
+
+pub struct Columns {
+    /// The patients' column, in a table that has no other.
+    pub slide: usize,
+    pub label: usize,
+    pub patient: Option<usize>,
+    pub site: Option<usize>,
+}
+
+impl Columns {
+    /// `task` is the label's header according to a file beside the table.
+    pub fn find(spec: &CohortSpec, table: &Table, task: Option<&str>, is_slide: &dyn Fn(&str) -> bool) -> Result<Self> {
+        let [slide_role, label_role, patient, site] = Role::all(spec);
+        let (patient, site) = (patient.find(table)?, site.find(table)?);
+        let slide = slide_role.find(table)?.or_else(|| table.column_of_slides(is_slide)).or(patient);
+        let slide = slide.map_or_else(|| slide_role.require(table), Ok)?;
+        let label = match task.filter(|_| spec.columns.label.is_none()) {
+            Some(task) => Some(table.require(&[task], "columns.label")?),
+            None => label_role.find(table)?,
+        };
+
+        let is_derived = |column: usize| spec.derive.keys().any(|name| name.0 == table.header[column]);
+        let is_free = |&column: &usize| {
+            let is_taken = [Some(slide), patient, site].contains(&Some(column));
+            let is_empty = table.column(column).all(str::is_empty);
+            !(is_taken
+                || is_empty
+                || is_derived(column)
+                || table.is_unnamed(column)
+                || is_split_header(&table.header[column]))
+        };
+        let label = match (label, &(0..table.header.len()).filter(is_free).collect::<Vec<_>>()[..]) {
+            (Some(label), _) | (None, &[label]) => label,
+            (None, &[1, ..]) if !table.has_header && slide == 0 => 1,
+            (None, free) => {
+                let free: Vec<&str> = free.iter().map(|&column| table.header[column].as_str()).collect();
+                let numbered = if table.has_header { "" } else { "; without a header, columns are numbered from 1" };
+                let hint = format!("name it, as in --set columns.label=NAME, from: {}{numbered}", list(&free));
+                let hint =
+                    if free.is_empty() { "add one, or give the table that has the labels too".into() } else { hint };
+                return Err(table.problem("no column is called `label`").hint(hint).into());
+            }
+        };
+        Ok(Self { slide, label, patient, site })
+    }
+
+    pub fn describe(&self, table: &Table) -> String {
+        let slide = Some(self.slide).filter(|&slide| self.patient != Some(slide));
+        let roles = [("slides", slide), ("labels", Some(self.label)), ("patients", self.patient), ("sites", self.site)];
+        let name = |column: usize| match &table.header[column] {
+            header if table.has_header && !header.is_empty() => format!("`{header}`"),
+            _ => format!("column {}", column + 1),
+        };
+        let read = roles.into_iter().filter_map(|(role, column)| Some(format!("{role} from {}", name(column?))));
+        read.collect::<Vec<_>>().join(", ")
+    }
+}

@@ -1,0 +1,108 @@
+//! Reads a cohort and finds all that is wrong with it in one pass: each step goes on with what the last could read.
+
+mod bags;
+mod folds;
+mod groups;
+mod imported;
+mod pairing;
+mod patients;
+mod sites;
+
+use milbench_core::{
+    problem::{Note, Problem, Problems, Result},
+    spec::{Allow, BagOf, CohortSpec, LabelFiles},
+    task::Classification,
+};
+
+use crate::{Cohort, FeatureStore, Features, Slide, inventory::Inventory, labels::Labels};
+
+/// A slide whose features may be missing or faulty.
+type Candidate = Slide<Option<Features>>;
+
+/// Called for each slide that is read, with the number of all slides once that is known.
+pub type Progress<'a> = &'a (dyn Fn(Option<usize>) + Sync);
+
+pub struct Survey {
+    /// As far as it could be read. `None` without usable labels.
+    pub cohort: Option<Cohort<Option<Features>>>,
+    pub problems: Problems,
+}
+
+pub struct Findings {
+    pub problems: Problems,
+    pub notes: Vec<Note>,
+    allowed: Vec<Allow>,
+}
+
+impl Findings {
+    /// A problem in `file`, or a note for the results if the cohort allows its kind. True if it is allowed.
+    fn unless_allowed(&mut self, kind: Allow, file: &str, finding: Problem, remedy: &str) -> bool {
+        let (word, heading) = match kind {
+            Allow::Missing => ("missing", "Left out"),
+            Allow::Leaks => ("leaks", "Leak"),
+        };
+        let allowed = self.allowed.contains(&kind);
+        if allowed {
+            self.notes.push(Note { message: format!("{heading}, as allowed: {}", finding.message), ..finding });
+        } else {
+            let all = if self.allowed.is_empty() { word } else { "missing, leaks" };
+            let hint = format!("{remedy}; to go on as it is, add --set 'allow=[{all}]'");
+            self.problems.push(Problem { message: format!("{file}: {}", finding.message), ..finding }.hint(hint));
+        }
+        allowed
+    }
+}
+
+impl Survey {
+    /// Converts every bag that `store` does not hold yet.
+    pub fn take(spec: &CohortSpec, store: &FeatureStore, progress: Progress) -> Self {
+        let mut findings = Findings { problems: Problems::default(), notes: Vec::new(), allowed: spec.allow.clone() };
+        let cohort = survey(spec, store, progress, &mut findings);
+        Self { cohort: cohort.map(|cohort| Cohort { notes: findings.notes, ..cohort }), problems: findings.problems }
+    }
+
+    pub fn passed(self) -> Result<Cohort> {
+        let cohort = self.problems.or(self.cohort)?.expect("a cohort that cannot be read has a problem");
+        let Cohort { task, bag_of, slides, folds, notes, unused, columns, labels_checksum } = cohort;
+        let slides =
+            slides.into_iter().map(|slide| slide.with(|found| found.expect("a slide without a bag has a problem")));
+        Ok(Cohort { task, bag_of, slides: slides.collect(), folds, notes, unused, columns, labels_checksum })
+    }
+}
+
+fn survey(
+    spec: &CohortSpec,
+    store: &FeatureStore,
+    progress: Progress,
+    findings: &mut Findings,
+) -> Option<Cohort<Option<Features>>> {
+    let mut tables = spec.labels.as_ref().map(LabelFiles::paths).unwrap_or_default();
+    tables.extend(spec.split.files.as_deref());
+    let inventory = findings.problems.collect(Inventory::scan(&spec.features, &tables, store, &|| progress(None)));
+    let labels = Labels::read(spec, inventory.as_ref(), findings);
+    let labels = findings.problems.collect(labels)?;
+
+    let (paired, unused) = pairing::pair(spec, &labels, inventory.as_ref(), findings);
+    let mut slides = bags::read(paired, store, progress, findings);
+    patients::check(&labels, &slides, findings);
+    bags::check_alike(&slides, findings);
+    let twins = bags::twins(&slides, &labels.classes, findings);
+    if spec.bag == BagOf::Patient {
+        slides = patients::merge(slides, &labels, store, findings);
+    }
+    let folds = if slides.is_empty() { Vec::new() } else { folds::deal(spec, &labels, &slides, &twins, findings) };
+    if slides.is_empty() && findings.problems.0.is_empty() {
+        findings.problems.push(Problem::new(format!("{}: no slide is left", labels.name)));
+    }
+    findings.notes.extend(sites::confounding(spec, &slides, &folds, labels.classes.len()));
+    Some(Cohort {
+        task: Classification { classes: labels.classes },
+        bag_of: spec.bag,
+        slides,
+        folds,
+        notes: Vec::new(),
+        unused,
+        columns: labels.columns,
+        labels_checksum: labels.checksum,
+    })
+}

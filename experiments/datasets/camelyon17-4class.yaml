@@ -1,0 +1,4 @@
+# CAMELYON-17 with each size of metastasis as a class, as in the paper's Table 7.
+name: camelyon17-4class
+extends: camelyon17
+classes: {negative: negative, itc: itc, micro: micro, macro: macro}
