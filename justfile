@@ -6,6 +6,9 @@ export LIBTORCH := `scripts/libtorch.sh`
 
 milbench := quote(env("CARGO_TARGET_DIR", justfile_directory() / "target") / "release" / "milbench")
 
+# The paper's recipes take [COHORT] [FLAGS]. Without a cohort they use the paper's if it is in data/, and else the bundled one.
+experiment := 'run() { if [[ $# -gt 1 && $2 != -* ]]; then set -- "$1" --dataset "${@:2}"; fi; ' + milbench + ' run "$@"; }; run'
+
 # rustfmt does not follow modules that a macro declares, so the models are named.
 models := "crates/nn/src/models/*.rs"
 
@@ -13,17 +16,101 @@ models := "crates/nn/src/models/*.rs"
 default:
     @{{ quote(just_executable()) }} --list --unsorted
 
-# Table 4, on CAMELYON-17 if its features are in data/camelyon17/ and else on the bundled cohort. Takes [COHORT] [FLAGS]
-[no-cd]
-[no-exit-message]
+# Table 2: subsampling against the pseudo-bags of DTFD-MIL, and against RankMix.
+[group("paper"), no-cd, no-exit-message]
+table2 *args: build
+    @{{ experiment }} table2 "$@"
+
+# Table 3: subsampling and Slot-Mixup, each alone and together.
+[group("paper"), no-cd, no-exit-message]
+table3 *args: build
+    @{{ experiment }} table3 "$@"
+
+# Table 4: ten methods and their costs.
+[group("paper"), no-cd, no-exit-message]
 table4 *args: build
-    @if [[ $# -gt 0 && $1 != -* ]]; then set -- --dataset "$@"; fi; {{ milbench }} run table4 "$@"
+    @{{ experiment }} table4 "$@"
+
+# Table 5: the ten methods of Table 4, on two cohorts with two kinds of features each.
+[group("paper"), no-cd, no-exit-message]
+table5 *args: build
+    @{{ experiment }} table5 "$@"
+
+# Table 6: the number of slots, and SubMix's α and late-mix share L.
+[group("paper"), no-cd, no-exit-message]
+table6 *args: build
+    @{{ experiment }} table6 "$@"
+
+# Table 7: four classes, and calibration.
+[group("paper"), no-cd, no-exit-message]
+table7 *args: build
+    @{{ experiment }} table7 "$@"
+
+# Table 8: subsampling with each of four models.
+[group("paper"), no-cd, no-exit-message]
+table8 *args: build
+    @{{ experiment }} table8 "$@"
+
+# Table 9: RankMix with and without self-training, against SubMix.
+[group("paper"), no-cd, no-exit-message]
+table9 *args: build
+    @{{ experiment }} table9 "$@"
+
+# Table 10: Table 5's runs on ResNet features, with their accuracy.
+[group("paper"), no-cd, no-exit-message]
+table10 *args: build
+    @{{ experiment }} table10 "$@"
+
+# Table 11: Table 5's runs on SimCLR features, with their accuracy.
+[group("paper"), no-cd, no-exit-message]
+table11 *args: build
+    @{{ experiment }} table11 "$@"
+
+# Table 12: testing on whole bags, against averaging over K subsamples. The three share their weights.
+[group("paper"), no-cd, no-exit-message]
+table12 *args: build
+    @{{ experiment }} table12 "$@"
+
+# Table 13: the share L of the epochs that pass before mixing starts.
+[group("paper"), no-cd, no-exit-message]
+table13 *args: build
+    @{{ experiment }} table13 "$@"
+
+# Figure 3: what subsampling does to the training and attention of Slot-MIL, on CAMELYON-16.
+[group("paper"), no-cd, no-exit-message]
+figure3 *args: build
+    @{{ experiment }} figure3 "$@"
+
+# Figure 4: what subsampling does to the training and attention of Slot-MIL, on TCGA lung.
+[group("paper"), no-cd, no-exit-message]
+figure4 *args: build
+    @{{ experiment }} figure4 "$@"
+
+# Figure 5: what subsampling does to the training and attention of ABMIL, on both cohorts.
+[group("paper"), no-cd, no-exit-message]
+figure5 *args: build
+    @{{ experiment }} figure5 "$@"
+
+# Figure 6: what subsampling does to the training and attention of DSMIL, on both cohorts.
+[group("paper"), no-cd, no-exit-message]
+figure6 *args: build
+    @{{ experiment }} figure6 "$@"
+
+# The paper's tables and figures as one sweep, in which a run that several need is trained once.
+[group("paper"), no-cd, no-exit-message]
+paper *args: build
+    @{{ experiment }} paper "$@"
 
 # Any experiment: SPEC [FLAGS]
 [no-cd]
 [no-exit-message]
 run *args: build
     @{{ milbench }} run "$@"
+
+# Any milbench command, such as check, report or runs
+[no-cd, no-exit-message]
+milbench *args: build
+    @{{ milbench }} "$@"
 
 # Build target/release/milbench
 build:
@@ -48,6 +135,10 @@ lint:
 format:
     cargo fmt --all
     rustfmt --edition 2024 {{ models }}
+
+# Write the JSON schemas of specs, after a key has changed
+schema: build
+    for kind in experiment cohort; do {{ milbench }} schema $kind > experiments/schema/$kind.json; done
 
 # Any cargo command, with LIBTORCH set
 cargo *args:

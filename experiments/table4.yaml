@@ -4,6 +4,7 @@ name: table4
 dataset: camelyon17
 fallback: ucsb-breast
 timing: true
+table: {published: 4, rules: [DTFD-MIL]}
 methods:
   - {name: Meanpool, model: mean}
   - {name: Maxpool, model: max}

@@ -83,3 +83,31 @@ fn a_name_that_looks_like_a_path_or_markup_stays_a_name() {
     project.write("labels.csv", "slide_id,label\n<b>,0\n=1+1,1\n");
     assert!(!project.check(2, "--features deep/all.csv --labels labels.csv --all", &["../x"]).contains('\u{1b}'));
 }
+
+#[test]
+fn tables_that_are_read_as_one_lose_no_row() {
+    let project = Project::with_cohort();
+    let table = project.read("labels.csv");
+    let (upper, lower) = table.split_at(table.find("s20,").unwrap());
+    project.write("a.csv", upper);
+    project.write("b.csv", format!("Slide ID,Case ID,Label,Center\n{lower}"));
+    project.check(0, "--features feats --labels a.csv --labels b.csv", &["32 slides of 16 patients"]);
+    project.write("b.csv", lower);
+    project.check(
+        2,
+        "--features feats --labels a.csv --labels b.csv",
+        &["b.csv, line 1: has no slide", "the same headers"],
+    );
+    Project::with_layouts().check(
+        2,
+        "--features in/clam --labels in/two-sheets.xlsx",
+        &["the sheet Test has the same header"],
+    );
+}
+
+#[test]
+fn a_bag_that_ends_in_zeros_is_pointed_out() {
+    let project = Project::with_cohort();
+    project.write_bag("feats/s3.npy", 16, &Vec::from_iter((0..80).map(|at| f32::from(at == 17))));
+    project.check(0, OWN_COHORT, &["all zeros", "feats/s3.npy (3 of 5)"]);
+}

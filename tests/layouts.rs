@@ -33,6 +33,7 @@ fn the_same_bags_in_each_layout_give_identical_predictions() {
     for cohort in cohorts.chain(with_own_labels.map(String::from)) {
         let (_, log) = project
             .expect(0, &format!("mine.yaml --features in/{cohort} --set split.folds=2 --jobs 1 --threads 1 --name t"));
+        fs::remove_dir_all(project.path("runs/trained")).unwrap();
         let predictions = project.read("results/mine/t/predictions.csv");
         assert!(predictions == *expected.get_or_insert(predictions.clone()), "{cohort}");
         assert!(log.contains("12 slides of 12 patients") && !log.contains("Not used"), "{cohort}: {log}");

@@ -29,9 +29,9 @@ fn table4_falls_back_to_the_bundled_cohort_and_writes_everything() {
     assert!(table.contains("Run with --set train.epochs=1 --set split.folds=2."), "{table}");
     assert_eq!(
         project.list("results/table4/try"),
-        ["predictions.csv", "provenance.json", "runs.csv", "splits.csv", "summary.csv", "table.md"]
+        ["predictions.csv", "provenance.json", "runs.csv", "splits.csv", "summary.csv", "sweep.json", "table.md"]
     );
-    assert_eq!(project.list("plots/table4/try"), ["folds.csv", "folds.png", "folds.svg"]);
+    assert_eq!(project.list("plots/table4/try"), ["folds.csv", "folds.pdf", "folds.png", "folds.svg"]);
     assert_eq!(project.table("plots/table4/try/folds.csv").len(), 20);
 
     let summary = project.table("results/table4/try/summary.csv");
@@ -51,8 +51,12 @@ fn table4_falls_back_to_the_bundled_cohort_and_writes_everything() {
 fn predictions_are_the_same_whatever_jobs_is_and_whichever_methods_run() {
     let project = Project::with_cohort();
     let predictions = |name: &str, flags: &str| {
-        project
-            .expect(0, &format!("table4 {OWN_COHORT} --set train.epochs=2 --set timing=false --name {name} {flags}"));
+        project.expect(
+            0,
+            &format!(
+                "table4 {OWN_COHORT} --set train.epochs=2 --set timing=false --name {name} --store {name} {flags}"
+            ),
+        );
         project.read(&format!("results/table4/{name}/predictions.csv"))
     };
     let alone = predictions("one", "--jobs 1");
@@ -70,6 +74,7 @@ fn test_labels_steer_nothing() {
             0,
             &format!("table4 {OWN_COHORT} {settings} --set split.test.center=3 --set split.folds=3 --name t"),
         );
+        std::fs::remove_dir_all(project.path("runs")).unwrap();
         let mut rows = project.table("results/table4/t/predictions.csv");
         let labels: Vec<_> = rows.iter_mut().map(|row| row.remove("label")).collect();
         (rows, project.read("results/table4/t/splits.csv"), labels)

@@ -174,3 +174,51 @@ fn a_faulty_split_is_named() {
         project.check(status, &format!("{OWN_COHORT} --splits split.csv"), &[expected]);
     }
 }
+
+#[test]
+fn numbered_patients_are_not_taken_for_numbered_slides() {
+    let project = Project::with_cohort();
+    for slide in 0..32 {
+        std::fs::rename(project.path(&format!("feats/s{slide}.npy")), project.path(&format!("feats/{slide}.npy")))
+            .unwrap();
+    }
+    project.write(
+        "labels.csv",
+        by_slide("slide_id,case_id,label", |slide| format!("{slide},{},{}", 31 - slide, slide % 2)),
+    );
+    project.write("split.csv", by_slide("case_id,partition", |patient| format!("{patient},{}", ROLES[role(patient)])));
+    let fold = serde_json::json!({"train_patients": Vec::from_iter(0..24), "test_patients": Vec::from_iter(24..32)});
+    project.write("splits.json", serde_json::json!({"splits": [fold]}).to_string());
+    for file in ["split.csv", "splits.json"] {
+        assert!(imported(&project, file).ends_with("\n6,False,False,True\n7,False,False,True\n"), "{file}");
+    }
+    project.write("out.csv", "case_id\n3\n");
+    project.check(0, &format!("{OWN_COHORT} --set exclude=out.csv"), &["1 slide: 28"]);
+    project.check(2, &format!("{OWN_COHORT} --set exclude=[3]"), &["both a slide and another slide's patient"]);
+}
+
+#[test]
+fn a_test_set_beside_a_column_of_folds_makes_the_folds_validate() {
+    let project = Project::with_cohort();
+    let all = by_slide("image_id,mode,fold", |slide| {
+        format!("s{slide},{},{}", if slide < 24 { "train" } else { "test" }, slide / 8)
+    });
+    project.write("one.csv", &all);
+    project.write(
+        "ilra/train.csv",
+        all.lines().take(25).collect::<Vec<_>>().join("\n").replace(",train", "").replace(",mode", ""),
+    );
+    project.write(
+        "ilra/test.csv",
+        format!("image_id,mode\n{}", (24..32).map(|slide| format!("s{slide},test\n")).collect::<String>()),
+    );
+    for splits in ["one.csv", "ilra"] {
+        project.check(
+            0,
+            &format!("{OWN_COHORT} --splits {splits}"),
+            &["3 splits", "| 2 train | 16 |", "| 2 val | 8 |", "| 2 test | 8 |"],
+        );
+    }
+    project.write("ilra/splits_2.csv", "");
+    project.check(2, &format!("{OWN_COHORT} --splits ilra"), &["splits_2.csv"]);
+}

@@ -1,5 +1,6 @@
 # CAMELYON-16 with DSMIL's SimCLR features, which cover all 399 slides.
 name: camelyon16-simclr
+published: camelyon16/simclr
 extends: camelyon16
 obtain: >
   To use it, put reference.csv from camelyon17.grand-challenge.org and DSMIL's CAMELYON-16 features

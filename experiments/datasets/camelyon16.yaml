@@ -1,5 +1,6 @@
 # CAMELYON-16 with DTFD-MIL's ResNet-50 features, tested on the official test slides.
 name: camelyon16
+published: camelyon16/resnet50
 obtain: >
   To use it, put reference.csv from camelyon17.grand-challenge.org and DTFD-MIL's mDATA_train.pkl and mDATA_test.pkl
   in data/camelyon16/ (see docs/cohorts.md).

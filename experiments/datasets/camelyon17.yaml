@@ -1,5 +1,6 @@
 # CAMELYON-17 as in the paper's Table 4: train on three hospitals, test on the other two.
 name: camelyon17
+published: camelyon17/resnet18
 obtain: >
   To use it, get the slides and stages.csv from camelyon17.grand-challenge.org, and put that table
   and one feature file per slide in data/camelyon17/ (see docs/cohorts.md).

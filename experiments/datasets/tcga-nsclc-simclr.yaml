@@ -1,5 +1,6 @@
 # TCGA lung with DSMIL's SimCLR features, and the index that comes with them.
 name: tcga-nsclc-simclr
+published: tcga-nsclc/simclr
 extends: tcga-nsclc
 obtain: >
   To use it, unpack DSMIL's TCGA lung features, with their TCGA.csv, in data/tcga-nsclc-simclr/ (see docs/cohorts.md).

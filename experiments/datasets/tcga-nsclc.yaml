@@ -1,5 +1,6 @@
 # TCGA lung adenocarcinoma against squamous cell carcinoma. The barcodes give patients and sites.
 name: tcga-nsclc
+published: tcga-nsclc/resnet18
 obtain: >
   To use it, get the diagnostic slides of TCGA-LUAD and TCGA-LUSC from portal.gdc.cancer.gov, and put their two
   manifests and one feature file per slide in data/tcga-nsclc/ (see docs/cohorts.md).

@@ -6,6 +6,8 @@ use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
 use milbench_core::{problem::Result, spec::Override};
 use milbench_nn::device::Request;
 
+use crate::builtin::Kind;
+
 /// Compare multiple-instance learning methods on whole-slide features, under one protocol.
 #[derive(Parser)]
 #[command(version)]
@@ -17,6 +19,7 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// Train an experiment's methods on every fold, print the table, and write results and plots.
+    /// Stored runs are reused, and an interrupted command carries on.
     #[command(
         after_help = "Examples:\n  milbench run table4\n  milbench run table4 --features feats/ --labels labels.csv\n  \
                             milbench run mine.yaml --only ABMIL --set train.epochs=5"
@@ -29,6 +32,15 @@ pub enum Command {
     Check(CheckArgs),
     /// Write a cohort's folds in CLAM's layout, to train a model elsewhere on the same ones.
     Splits(SplitsArgs),
+    /// Redraw tables and figures from stored runs, without the cohort's files.
+    Report(ReportArgs),
+    /// List the stored runs and their size, or clear them.
+    Runs(RunsArgs),
+    /// Print the JSON schema of a kind of spec, for an editor's completion.
+    Schema {
+        #[arg(value_enum, default_value = "experiment")]
+        of: Kind,
+    },
     /// Take runs on standard input. `run` starts these itself.
     #[command(hide = true)]
     Worker,
@@ -38,9 +50,9 @@ pub enum Command {
 pub struct RunArgs {
     /// An experiment: a YAML file, or a built-in name such as table4.
     pub spec: String,
-    /// The cohort to use instead of the experiment's: a YAML file, or a built-in name such as ucsb-breast.
+    /// The cohort to use instead of the experiment's: a YAML file, or a built-in name such as ucsb-breast. May be repeated.
     #[arg(long, value_name = "COHORT")]
-    pub dataset: Option<String>,
+    pub dataset: Vec<String>,
     #[command(flatten)]
     pub data: DataArgs,
     /// Run only this method, by its name in the table. May be repeated.
@@ -61,6 +73,62 @@ pub struct RunArgs {
     /// Threads for each run. It can change the last digits [default: 1, or up to 4 if cores outnumber runs].
     #[arg(long, value_name = "N", value_parser = one_to_1024())]
     pub threads: Option<usize>,
+    /// List what would be trained, what is reused and the disk that it will take, and stop.
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Measure the seconds per epoch again, instead of reusing those of this program on this kind of machine.
+    #[arg(long)]
+    pub retime: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ReportArgs {
+    /// Folders that `run` has written, such as results/table4/ucsb-breast.
+    #[arg(required = true)]
+    pub results: Vec<PathBuf>,
+    /// The store that has their runs [default: the one that they were written from].
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct RunsArgs {
+    #[command(subcommand)]
+    pub action: Option<RunsAction>,
+    #[arg(long, value_name = "DIR", env = "MILBENCH_STORE", default_value = "runs", global = true)]
+    pub store: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum RunsAction {
+    /// A row for each method, with its size and the tables that use it. This is the default.
+    List {
+        /// A row for each run.
+        #[arg(long)]
+        each: bool,
+    },
+    /// Free disk space. Without --yes, only say how much.
+    Clear(ClearArgs),
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub struct ClearArgs {
+    /// The runs that no existing results folder and no unfinished sweep uses.
+    #[arg(long, group = "what")]
+    pub unused: bool,
+    /// With --unused: also the runs that only an unfinished sweep wants.
+    #[arg(long, requires = "unused")]
+    pub unfinished: bool,
+    /// Only weights, which no table needs: those of every run or, with --unused, of the unused ones.
+    #[arg(long, group = "what")]
+    pub weights: bool,
+    /// The converted features. They are converted again when needed, and no run is lost.
+    #[arg(long, group = "what")]
+    pub features: bool,
+    /// Delete.
+    #[arg(long)]
+    pub yes: bool,
 }
 
 /// Where a cohort's data are, and what to change.
@@ -78,7 +146,7 @@ pub struct DataArgs {
     /// Change a setting, as in train.epochs=5 or split.folds=3. May be repeated.
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
-    /// Where converted features are kept [default: runs/].
+    /// Where runs and converted features are kept [default: runs/].
     #[arg(long, value_name = "DIR", env = "MILBENCH_STORE")]
     pub store: Option<PathBuf>,
 }

@@ -16,7 +16,7 @@ use crate::files;
 
 static EXPERIMENTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/experiments");
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
     Experiment,
     Cohort,

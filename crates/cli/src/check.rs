@@ -1,10 +1,6 @@
 //! `milbench check` and `milbench splits`: a cohort's counts, findings and folds, without training anything.
 
-use std::{
-    fs,
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{fs, process::ExitCode};
 
 use anyhow::Result;
 use milbench_core::{
@@ -19,7 +15,7 @@ use crate::{
     args::{CheckArgs, CohortArgs, SplitsArgs},
     census,
     cohort::ChosenCohort,
-    files, say,
+    files, print, say,
 };
 
 pub fn check(args: &CheckArgs) -> Result<ExitCode> {
@@ -28,7 +24,7 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
     if let Some(cohort) = &survey.cohort {
         let text =
             [census::overview(&chosen.name, cohort), census::tables(cohort, args.all), census::notes(cohort, args.all)];
-        let _ = io::stdout().write_all(text.join("\n").as_bytes());
+        print(&text.join("\n"));
     }
     let problems = &survey.problems;
     if problems.0.is_empty() {

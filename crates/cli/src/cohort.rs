@@ -20,6 +20,7 @@ use crate::{
 
 const EXTENDS_LIMIT: usize = 8;
 
+#[derive(PartialEq)]
 pub struct ChosenCohort {
     pub name: String,
     /// With paths that can be opened.

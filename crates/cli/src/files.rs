@@ -30,8 +30,24 @@ pub fn write_all(folder: &Path, contents: Vec<File>) -> anyhow::Result<()> {
     })
 }
 
+/// With links resolved as far as the path exists.
 pub fn absolute(path: &Path) -> PathBuf {
-    Path::new(".").join(path).canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.to_owned())
+    let path = std::path::absolute(Path::new(".").join(path)).unwrap_or(path.to_owned());
+    let resolved =
+        path.ancestors().find_map(|known| Some((known.canonicalize().ok()?, path.strip_prefix(known).ok()?)));
+    resolved.map_or(path.clone(), |(known, rest)| known.iter().chain(rest).collect())
+}
+
+/// The path from a folder to `to`: relative if they lie in one project, so that the project can be moved.
+pub fn way(from: &Path, to: &Path) -> PathBuf {
+    let [from, to] = [from, to].map(absolute);
+    let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+    let [up, down] = [&from, &to].map(|path| path.iter().count() - shared);
+    // Between `runs` and `results/<experiment>/<cohort>`.
+    if up + down > 4 {
+        return to;
+    }
+    std::iter::repeat_n("..".as_ref(), up).chain(to.iter().skip(shared)).collect()
 }
 
 /// The one file whose name fits `path`'s, in which `*` stands for anything. Downloads carry dates in their names.

@@ -1,10 +1,13 @@
 //! The command line and its YAML files, resolved to one checked description of what to run.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use milbench_core::{
-    problem::{Problem, Problems, Result, suggest},
-    spec::{DatasetRef, ExperimentSpec, Override, Row, check_folder_name, resolve_rows},
+    problem::{Problem, Problems, Result, list, suggest},
+    spec::{DatasetRef, ExperimentSpec, Fault, Override, Row, check_folder_name, resolve_rows},
 };
 use milbench_data::has_feature_files;
 use milbench_nn::models::Registry;
@@ -18,17 +21,30 @@ use crate::{
 };
 
 pub struct Inputs {
-    pub experiment_name: String,
-    pub seeds: Vec<u64>,
-    pub timing: bool,
-    pub cohort: ChosenCohort,
-    /// The file that describes the cohort, relative to `--out` if it lies under it.
-    pub cohort_file: Option<String>,
-    pub rows: Vec<Row>,
-    /// How many variants the experiment has before `--only`.
-    pub all_variants: usize,
-    /// The flags that changed the experiment.
+    /// Each once, however many experiments use it.
+    pub cohorts: Vec<ChosenCohort>,
+    pub experiments: Vec<Experiment>,
+    /// The flags that changed the experiments.
     pub changes: Vec<String>,
+}
+
+pub struct Experiment {
+    pub name: String,
+    pub spec: ExperimentSpec,
+    pub parts: Vec<Part>,
+    /// Cohorts that it names, and that are left out because they have yet to be obtained.
+    pub absent: Vec<String>,
+    /// For the table that spans the parts, if there are several.
+    pub joint_folder: Option<PathBuf>,
+}
+
+/// An experiment on one cohort.
+pub struct Part {
+    /// Its place in [`Inputs::cohorts`].
+    pub cohort: usize,
+    pub rows: Vec<Row>,
+    /// How many variants there are before `--only`.
+    pub all_variants: usize,
     /// `<experiment>/<cohort>`, under `results/` and `plots/`.
     pub folder: PathBuf,
 }
@@ -36,99 +52,167 @@ pub struct Inputs {
 impl Inputs {
     pub fn resolve(args: &RunArgs) -> Result<Self> {
         let overrides = args.data.overrides()?;
-        let source = Home::working_directory().find(Kind::Experiment, &args.spec)?;
-        let experiment = ExperimentSpec::load(&source.document, &overrides)?;
-        let cohort = choose_cohort(args, &experiment, &source, &overrides)?;
-        let rows = resolve_rows(&experiment, &source.document, &cohort.spec.defaults, &overrides, &Registry)?;
-        let all_variants = rows.iter().map(|row| row.variants.len()).sum();
-        let rows = keep_only(rows, &args.only)?;
-
         let changes = |show: fn(&Path) -> PathBuf| -> Vec<String> {
             let paths = args.data.paths().map(|(flag, _, path)| format!("{flag} {}", show(path).display()));
             let only = args.only.iter().map(|name| format!("--only {name:?}"));
             paths.chain(overrides.iter().map(Override::to_string)).chain(only).collect()
         };
-        let experiment_name = experiment.name.map_or(source.stem, |name| name.0);
-        let folder = results_folder(args, &cohort.name, &changes(absolute))?;
-        for name in [&experiment_name, &folder] {
-            check_folder_name(name).map_err(Problem::new)?;
+        let inputs = Self { cohorts: Vec::new(), experiments: Vec::new(), changes: changes(Path::to_owned) };
+        let mut resolver = Resolver {
+            args,
+            overrides: &overrides,
+            changes: changes(absolute),
+            inputs,
+            unused: None,
+            said: HashSet::new(),
+        };
+        resolver.add(&Home::working_directory().find(Kind::Experiment, &args.spec)?, true)?;
+        let Resolver { mut inputs, unused, .. } = resolver;
+        Problems(unused.into_iter().flatten().map(|(_, problem)| problem).collect()).or(())?;
+        inputs.keep_only(&args.only)?;
+        Ok(inputs)
+    }
+
+    /// Each part that runs on the cohort, with its experiment's place.
+    pub fn parts_of(&self, cohort: usize) -> impl Iterator<Item = (usize, &Part)> {
+        let experiments = self.experiments.iter().enumerate();
+        let parts = experiments.flat_map(|(index, experiment)| experiment.parts.iter().map(move |part| (index, part)));
+        parts.filter(move |(_, part)| part.cohort == cohort)
+    }
+
+    fn keep_only(&mut self, wanted: &[String]) -> Result<()> {
+        let is_called =
+            |row: &Row, name: &String| [&row.name, &row.method].iter().any(|own| own.eq_ignore_ascii_case(name.trim()));
+        let rows = || self.experiments.iter().flat_map(|experiment| &experiment.parts[0].rows);
+        let names: Vec<&str> = rows().map(|row| row.name.as_str()).collect();
+        let unknown = wanted.iter().filter(|name| !rows().any(|row| is_called(row, name)));
+        let refuse = |name: &String| Problem::new(format!("--only {name}: no such method")).hint(suggest(name, &names));
+        Problems(unknown.map(refuse).collect()).or(())?;
+        for part in self.experiments.iter_mut().flat_map(|experiment| &mut experiment.parts) {
+            part.rows.retain(|row| wanted.is_empty() || wanted.iter().any(|name| is_called(row, name)));
         }
-        Ok(Self {
-            folder: Path::new(&experiment_name).join(folder),
-            changes: changes(Path::to_owned),
-            seeds: experiment.seeds,
-            timing: experiment.timing,
-            experiment_name,
-            cohort_file: cohort.file.as_ref().map(|file| relative_to(&args.out(), file)),
-            cohort,
-            rows,
-            all_variants,
-        })
+        self.experiments.retain(|experiment| !experiment.parts[0].rows.is_empty());
+        Ok(())
     }
 }
 
-fn choose_cohort(
-    args: &RunArgs,
-    experiment: &ExperimentSpec,
-    source: &Source,
-    overrides: &[Override],
-) -> Result<ChosenCohort> {
-    if let Some(chosen) = ChosenCohort::from_flags(args.dataset.as_deref(), &args.data, overrides, &args.store())? {
-        return Ok(chosen);
+struct Resolver<'a> {
+    args: &'a RunArgs,
+    overrides: &'a [Override],
+    /// With absolute paths, to tell trials apart.
+    changes: Vec<String>,
+    inputs: Inputs,
+    /// The overrides that no experiment has used so far.
+    unused: Option<Vec<(String, Problem)>>,
+    /// Cohorts that have been said to be absent.
+    said: HashSet<String>,
+}
+
+impl Resolver<'_> {
+    fn add(&mut self, source: &Source, may_include: bool) -> Result<()> {
+        let spec = ExperimentSpec::load(&source.document, self.overrides)?;
+        let refuse = |key: &str, reason: String| Err(source.document.blame(Fault::new(&[key], reason)).into());
+        if !spec.experiments.is_empty() {
+            if !may_include {
+                return refuse("experiments", "cannot be used in an experiment that another lists".into());
+            }
+            return spec
+                .experiments
+                .iter()
+                .try_for_each(|name| self.add(&source.home.find(Kind::Experiment, name)?, false));
+        }
+        let name = spec.name.clone().map_or_else(|| source.stem.clone(), |name| name.0);
+        check_folder_name(&name).map_err(Problem::new)?;
+        if self.inputs.experiments.iter().any(|other| other.name == name) {
+            return refuse("name", format!("another of the experiments is called `{name}` too"));
+        }
+        let (cohorts, absent) = self.choose_cohorts(&spec, source)?;
+        let names: Vec<String> = cohorts.iter().map(|cohort| cohort.name.clone()).collect();
+        if names.iter().collect::<HashSet<_>>().len() < names.len() {
+            return refuse("datasets", format!("the cohorts {} need a different `name` each", list(&names)));
+        }
+
+        let mut parts = Vec::new();
+        for cohort in cohorts {
+            let resolved = resolve_rows(&spec, &source.document, &cohort.spec, self.overrides, &Registry)?;
+            let is_unused = |(key, _): &(String, _)| resolved.unused.iter().any(|(other, _)| other == key);
+            self.unused.get_or_insert_with(|| resolved.unused.clone()).retain(is_unused);
+            let folder = Path::new(&name).join(self.results_folder(&cohort.name, names.len() > 1)?);
+            let known = &mut self.inputs.cohorts;
+            let place = known.iter().position(|other| *other == cohort).unwrap_or(known.len());
+            known.extend((place == known.len()).then_some(cohort));
+            let all_variants = resolved.rows.iter().map(|row| row.variants.len()).sum();
+            parts.push(Part { cohort: place, rows: resolved.rows, all_variants, folder });
+        }
+        let joined = Some(names.join("+")).filter(|joined| joined.len() <= 150);
+        let joined =
+            joined.unwrap_or_else(|| format!("{}-cohorts-{}", names.len(), &crate::identity::digest(&names)[..8]));
+        let joint_folder = (parts.len() > 1).then(|| self.results_folder(&joined, false)).transpose()?;
+        let joint_folder = joint_folder.map(|folder| Path::new(&name).join(folder));
+        self.inputs.experiments.push(Experiment { name, spec, parts, absent, joint_folder });
+        Ok(())
     }
-    let load = |source: &Source| ChosenCohort::load(source, &args.data, overrides, &args.store());
-    let own = match &experiment.dataset {
-        None => {
+
+    /// The cohorts to run on, and the names of those that are left out.
+    fn choose_cohorts(&mut self, spec: &ExperimentSpec, source: &Source) -> Result<(Vec<ChosenCohort>, Vec<String>)> {
+        let (Self { args, overrides, .. }, store) = (&*self, self.args.store());
+        if args.dataset.len() > 1 && args.data.paths().next().is_some() {
+            return Err(Problem::new(
+                "--features, --labels and --splits change one cohort, but --dataset names several",
+            )
+            .into());
+        }
+        let named = args.dataset.iter().map(|name| Some(name.as_str())).chain(args.dataset.is_empty().then_some(None));
+        let from_flags = named.map(|name| ChosenCohort::from_flags(name, &args.data, overrides, &store));
+        if let Some(cohorts) = from_flags.collect::<Result<Option<Vec<_>>>>()? {
+            return Ok((cohorts, Vec::new()));
+        }
+
+        let load = |source: &Source| ChosenCohort::load(source, &args.data, overrides, &store);
+        let own = |dataset: &DatasetRef, path: &[&str]| match dataset {
+            DatasetRef::Named(name) => load(&source.home.find(Kind::Cohort, name)?),
+            DatasetRef::Inline(_) => load(&Source { document: source.document.part(path), ..source.clone() }),
+        };
+        let several =
+            spec.datasets.iter().enumerate().map(|(index, dataset)| own(dataset, &["datasets", &index.to_string()]));
+        let cohorts =
+            spec.dataset.iter().map(|dataset| own(dataset, &["dataset"])).chain(several).collect::<Result<Vec<_>>>()?;
+        if cohorts.is_empty() {
             let hint = "give it a `dataset`, or pass --dataset, or --features and --labels";
             return Err(Problem::new(format!("{} names no cohort", args.spec)).hint(hint).into());
         }
-        Some(DatasetRef::Named(name)) => load(&source.home.find(Kind::Cohort, name)?)?,
-        Some(DatasetRef::Inline(_)) => load(&Source { document: source.document.part("dataset"), ..source.clone() })?,
-    };
-    // Only a cohort that has to be obtained may be absent. Any other missing folder is a mistyped path.
-    match (&experiment.fallback, own.spec.obtain.as_deref().map(str::trim)) {
-        (Some(fallback), Some(obtain)) if !has_feature_files(&own.spec.features) => {
-            say!(
-                "{} has no features in {}, so this runs on {fallback}. {obtain}",
-                own.name,
-                own.spec.features.display()
-            );
-            load(&source.home.find(Kind::Cohort, fallback)?)
+        let Some(fallback) = &spec.fallback else { return Ok((cohorts, Vec::new())) };
+        // Only a cohort that has to be obtained may be absent. Any other missing folder is a mistyped path.
+        let is_absent =
+            |cohort: &ChosenCohort| cohort.spec.obtain.is_some() && !has_feature_files(&cohort.spec.features);
+        let (absent, mut present): (Vec<_>, Vec<_>) = cohorts.into_iter().partition(is_absent);
+        let falls_back = present.is_empty();
+        if falls_back {
+            present.push(load(&source.home.find(Kind::Cohort, fallback)?)?);
         }
-        _ => Ok(own),
-    }
-}
-
-fn keep_only(mut rows: Vec<Row>, wanted: &[String]) -> Result<Vec<Row>> {
-    let is_called =
-        |row: &Row, name: &String| [&row.name, &row.method].iter().any(|own| own.eq_ignore_ascii_case(name.trim()));
-    let names: Vec<&str> = rows.iter().map(|row| row.name.as_str()).collect();
-    let unknown = wanted.iter().filter(|name| !rows.iter().any(|row| is_called(row, name)));
-    Problems(
-        unknown
-            .map(|name| Problem::new(format!("--only {name}: no such method")).hint(suggest(name, &names)))
-            .collect(),
-    )
-    .or(())?;
-    rows.retain(|row| wanted.is_empty() || wanted.iter().any(|name| is_called(row, name)));
-    Ok(rows)
-}
-
-/// A trial never replaces the real table: changes give the folder a suffix that follows from them.
-fn results_folder(args: &RunArgs, cohort: &str, changes: &[String]) -> Result<String> {
-    let is_new_cohort = args.dataset.is_none() && args.data.features.is_some();
-    match &args.name {
-        Some(name) if name == cohort && !changes.is_empty() && !is_new_cohort => {
-            let message = format!("--name {name}: that folder is for the unchanged experiment");
-            Err(Problem::new(message).hint("choose another name for a run that flags have changed").into())
+        let names: Vec<&str> = present.iter().map(|cohort| cohort.name.as_str()).collect();
+        for ChosenCohort { name, spec, .. } in absent.iter().filter(|cohort| self.said.insert(cohort.name.clone())) {
+            let obtain = spec.obtain.as_deref().unwrap_or_default().trim();
+            say!("{name} has no features in {}, so this runs on {}. {obtain}", spec.features.display(), list(&names));
         }
-        Some(name) => Ok(name.clone()),
-        None if changes.is_empty() => Ok(cohort.to_owned()),
-        None => Ok(format!("{cohort}-{}", &blake3::hash(changes.join("\n").as_bytes()).to_hex()[..8])),
+        Ok((present, absent.into_iter().filter(|_| !falls_back).map(|cohort| cohort.name).collect()))
     }
-}
 
-fn relative_to(folder: &Path, file: &Path) -> String {
-    let file = absolute(file);
-    file.strip_prefix(absolute(folder)).unwrap_or(&file).display().to_string()
+    /// A trial never replaces the real table: changes give the folder a suffix that follows from them.
+    fn results_folder(&self, cohort: &str, is_one_of_several: bool) -> Result<String> {
+        let Self { args, changes, .. } = self;
+        let is_new_cohort = args.dataset.is_empty() && args.data.features.is_some();
+        let folder = match &args.name {
+            Some(name) if is_one_of_several => format!("{cohort}-{name}"),
+            Some(name) if name == cohort && !changes.is_empty() && !is_new_cohort => {
+                let message = format!("--name {name}: that folder is for the unchanged experiment");
+                return Err(Problem::new(message).hint("choose another name for a run that flags have changed").into());
+            }
+            Some(name) => name.clone(),
+            None if changes.is_empty() => cohort.to_owned(),
+            None => format!("{cohort}-{}", &blake3::hash(changes.join("\n").as_bytes()).to_hex()[..8]),
+        };
+        check_folder_name(&folder).map_err(Problem::new)?;
+        Ok(folder)
+    }
 }

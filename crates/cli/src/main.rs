@@ -4,23 +4,33 @@ mod args;
 mod builtin;
 mod census;
 mod check;
+mod claims;
 mod cohort;
 mod files;
+mod forecast;
+mod identity;
 mod inputs;
+mod output;
 mod plan;
 mod pool;
 mod progress;
 mod provenance;
 mod run;
+mod runs;
 mod sweep;
+mod task;
 mod worker;
 
 use std::{any::Any, panic, process::ExitCode};
 
 use clap::Parser;
-use milbench_core::problem::Problems;
+use milbench_core::{problem::Problems, spec};
+use milbench_nn::models::Registry;
 
-use crate::args::{Args, Command};
+use crate::{
+    args::{Args, Command},
+    builtin::Kind,
+};
 
 /// It also replaces `malloc` for libtorch, which on small bags spends a tenth of a step there.
 #[global_allocator]
@@ -38,6 +48,11 @@ macro_rules! say {
     }};
 }
 
+/// To standard output. Files are written whether or not anyone still reads it.
+fn print(text: &str) {
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), text.as_bytes());
+}
+
 fn main() -> ExitCode {
     let args = Args::parse();
     // tch reports libtorch's errors by panicking. They are caught and worded, unless a backtrace is asked for.
@@ -48,6 +63,13 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Splits(args) => check::splits(&args),
+        Command::Report(args) => output::report(&args),
+        Command::Runs(args) => runs::runs(&args),
+        Command::Schema { of } => {
+            let schema = if of == Kind::Cohort { spec::cohort_schema() } else { spec::experiment_schema(&Registry) };
+            print(&format!("{schema:#}\n"));
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Worker => worker::serve().map(|()| ExitCode::SUCCESS),
     });
     match result {

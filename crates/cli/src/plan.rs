@@ -1,103 +1,204 @@
-//! The runs that an experiment consists of: every variant, on every fold, with every seed.
+//! The runs that a command needs on one cohort. A run that several rows or tables ask for is listed once.
+
+use std::collections::HashMap;
 
 use milbench_core::{
     problem::{Problem, Problems, Result},
     run::{Example, RunSpec},
-    spec::Settings,
+    spec::{MonteCarlo, Settings, Variant},
+    store::RunStore,
 };
 use milbench_data::Cohort;
 use milbench_nn::network::{Network, Shape};
+use milbench_report::{Outcome, Results, RowResults, Slide, Trial, VariantResults};
+use rayon::prelude::*;
 
-use crate::inputs::Inputs;
+use crate::{
+    cohort::ChosenCohort,
+    identity::{FoldDigest, MethodDigest},
+    inputs::{Experiment, Inputs, Part},
+};
 
 const RUN_LIMIT: usize = 100_000;
 
-/// A run, by its indices into the rows, the row's variants, the seeds and the folds.
-#[derive(Debug, Clone, Copy)]
-pub struct RunId {
-    pub row: usize,
-    pub variant: usize,
-    pub seed: usize,
+pub struct Run<'a> {
+    pub id: String,
+    pub pretraining: Option<String>,
+    pub settings: &'a Settings,
+    pub seed: u64,
     pub fold: usize,
+    /// The first row that asks for it, with the variant if it has several.
+    pub method: String,
+    /// The ways in which it is to be tested and is not yet.
+    pub tests: Vec<(String, Option<MonteCarlo>)>,
+    pub needs: Needs,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Training,
+    /// Its weights are stored.
+    Testing,
+    Nothing,
 }
 
 pub struct Plan<'a> {
-    pub inputs: &'a Inputs,
+    pub chosen: &'a ChosenCohort,
     pub cohort: &'a Cohort,
-    /// By row, then seed, then fold, then variant.
-    pub runs: Vec<RunId>,
+    pub runs: Vec<Run<'a>>,
+    /// Each part on this cohort, with its experiment's place and its table, in which nothing is loaded yet.
+    pub tables: Vec<(usize, &'a Part, Results)>,
+    /// The number of runs without `--only`, and if none were shared.
+    pub unfiltered_runs: usize,
+    pub folds: Vec<FoldDigest>,
+    places: HashMap<String, usize>,
 }
 
 impl<'a> Plan<'a> {
-    /// Refuses any method that cannot be built for this cohort.
-    pub fn new(inputs: &'a Inputs, cohort: &'a Cohort) -> Result<Self> {
-        let mut plan = Self { inputs, cohort, runs: Vec::new() };
-        if plan.unfiltered_runs() > RUN_LIMIT {
-            return Err(Problem::new(format!(
-                "the experiment has {} runs; the limit is {RUN_LIMIT}",
-                plan.unfiltered_runs()
-            ))
-            .into());
+    /// For the cohort at `place`. Refuses any method that cannot be built for it.
+    pub fn new(inputs: &'a Inputs, place: usize, cohort: &'a Cohort, store: &RunStore) -> Result<Self> {
+        let runs_of = |(index, part): (usize, &Part)| part.all_variants * inputs.experiments[index].spec.seeds.len();
+        let unfiltered_runs = inputs.parts_of(place).map(runs_of).sum::<usize>() * cohort.folds.len();
+        if unfiltered_runs > RUN_LIMIT {
+            let problem = Problem::new(format!("the sweep has {unfiltered_runs} runs; the limit is {RUN_LIMIT}"));
+            return Err(problem.hint("runs are grid points × seeds × folds; split the experiment").into());
         }
-        let shape = Shape {
-            dim: cohort.dim() as i64,
-            width: inputs.cohort.spec.width.dim(),
-            outputs: cohort.task.outputs() as i64,
-        };
-        let mut problems = Problems::default();
-        for (index, row) in inputs.rows.iter().enumerate() {
-            if let Some(fault) = row.variants.iter().find_map(|variant| Network::check(&variant.settings, shape).err())
-            {
-                problems.push(fault.at(format_args!("method `{}`", row.name)));
+        let (chosen, folds, (runs, tables, places)) =
+            (&inputs.cohorts[place], FoldDigest::all(cohort), Default::default());
+        let (mut plan, mut problems) =
+            (Self { chosen, cohort, runs, tables, unfiltered_runs, folds, places }, Problems::default());
+        for (index, part) in inputs.parts_of(place) {
+            for row in &part.rows {
+                let check = |variant: &Variant| Network::check(&variant.settings, plan.shape(&variant.settings)).err();
+                problems.0.extend(
+                    row.variants.iter().find_map(check).map(|fault| fault.at(format_args!("method `{}`", row.name))),
+                );
             }
-            for seed in 0..inputs.seeds.len() {
-                for fold in 0..cohort.folds.len() {
-                    plan.runs.extend((0..row.variants.len()).map(|variant| RunId { row: index, variant, seed, fold }));
-                }
-            }
+            let table = plan.add(&inputs.experiments[index], part, &inputs.changes);
+            plan.tables.push((index, part, table));
         }
+        plan.runs.par_iter_mut().for_each(|run| {
+            let folder = store.run(&run.id);
+            let has_curve = folder.curve().metadata().is_ok_and(|about| about.len() > 0);
+            run.tests.retain(|(test, _)| !has_curve || folder.read_test(test).is_none());
+            run.needs = match (run.tests.is_empty(), folder.weights().exists()) {
+                (true, _) => Needs::Nothing,
+                (false, true) => Needs::Testing,
+                (false, false) => Needs::Training,
+            };
+        });
         problems.or(plan)
     }
 
-    /// The number of runs without `--only`.
-    pub fn unfiltered_runs(&self) -> usize {
-        self.inputs.all_variants * self.inputs.seeds.len() * self.cohort.folds.len()
+    fn add(&mut self, experiment: &Experiment, part: &'a Part, changes: &[String]) -> Results {
+        let Self { chosen, cohort, .. } = *self;
+        let mut rows = Vec::new();
+        for row in &part.rows {
+            let digests: Vec<MethodDigest> =
+                row.variants.iter().map(|variant| MethodDigest::of(&variant.settings)).collect();
+            let mut trials = Vec::new();
+            for (&seed, fold) in
+                experiment.spec.seeds.iter().flat_map(|seed| (0..cohort.folds.len()).map(move |fold| (seed, fold)))
+            {
+                let outcomes = row.variants.iter().zip(&digests).map(|(variant, digest)| {
+                    let method = || {
+                        if row.variants.len() > 1 {
+                            format!("{} ({})", row.name, variant.name)
+                        } else {
+                            row.trained_as.clone()
+                        }
+                    };
+                    self.need(&variant.settings, digest, seed, fold, method)
+                });
+                trials.push(Trial { seed, fold, outcomes: outcomes.collect() });
+            }
+            let variants =
+                row.variants.iter().map(|variant| VariantResults { variant: variant.clone(), size: None }).collect();
+            let (name, trained_as, method) = (row.name.clone(), row.trained_as.clone(), row.method.clone());
+            rows.push(RowResults { name, trained_as, method, variants, trials, timing: None });
+        }
+        let slides = cohort.slides.iter().map(|slide| Slide {
+            id: slide.id.clone(),
+            patient: slide.patient.clone(),
+            label: slide.label,
+        });
+        Results {
+            experiment: experiment.name.clone(),
+            cohort: chosen.name.clone(),
+            caveats: experiment.spec.note.iter().chain(&chosen.spec.note).map(|note| note.trim().to_owned()).collect(),
+            changes: changes.to_vec(),
+            notes: cohort.notes.iter().map(|note| format!("{note}.")).collect(),
+            absent: experiment.absent.clone(),
+            published: chosen.spec.published.clone(),
+            layout: experiment.spec.table.clone(),
+            figures: experiment.spec.figures.clone(),
+            bag_of: cohort.bag_of,
+            dim: cohort.dim(),
+            task: cohort.task.clone(),
+            slides: slides.collect(),
+            folds: cohort.folds.clone(),
+            seeds: experiment.spec.seeds.clone(),
+            rows,
+        }
     }
 
-    pub fn spec(&self, run: RunId) -> RunSpec {
-        let Self { inputs, cohort, .. } = self;
-        let fold = &cohort.folds[run.fold];
+    fn need(
+        &mut self,
+        settings: &'a Settings,
+        digest: &MethodDigest,
+        seed: u64,
+        fold: usize,
+        method: impl Fn() -> String,
+    ) -> Outcome {
+        let (id, test) = (digest.run(&self.folds[fold], seed), digest.test(&self.folds[fold]));
+        let place = *self.places.entry(id.clone()).or_insert_with(|| {
+            let (id, pretraining) = (id.clone(), digest.pretraining(&self.folds[fold], seed));
+            self.runs.push(Run {
+                id,
+                pretraining,
+                settings,
+                seed,
+                fold,
+                method: method(),
+                tests: Vec::new(),
+                needs: Needs::Training,
+            });
+            self.runs.len() - 1
+        });
+        let tests = &mut self.runs[place].tests;
+        if tests.iter().all(|(known, _)| *known != test) {
+            tests.push((test.clone(), settings.monte_carlo()));
+        }
+        Outcome { run: id, test, failure: None, loaded: None }
+    }
+
+    /// The runs behind a table, each once.
+    pub fn runs_of<'t>(&self, outcomes: impl Iterator<Item = &'t Outcome>) -> Vec<&Run<'a>> {
+        let places: std::collections::BTreeSet<usize> = outcomes.map(|outcome| self.places[&outcome.run]).collect();
+        places.into_iter().map(|place| &self.runs[place]).collect()
+    }
+
+    pub fn count(&self, needs: Needs) -> usize {
+        self.runs.iter().filter(|run| run.needs == needs).count()
+    }
+
+    pub fn shape(&self, settings: &Settings) -> Shape {
+        Shape::of(settings, self.cohort.dim(), &self.cohort.task)
+    }
+
+    pub fn spec(&self, settings: &Settings, seed: u64, fold: usize) -> RunSpec {
+        let (cohort, split) = (self.cohort, &self.cohort.folds[fold]);
         let examples = |slides: &[usize]| {
             slides.iter().map(|&slide| Example { slide, label: cohort.slides[slide].label }).collect()
         };
         RunSpec {
-            settings: self.settings(run).clone(),
+            settings: settings.clone(),
             task: cohort.task.clone(),
-            standardize: inputs.cohort.spec.standardize,
-            width: inputs.cohort.spec.width.get(),
-            seed: inputs.seeds[run.seed],
-            fold: run.fold,
-            train: examples(&fold.train),
-            val: examples(&fold.val),
-            test: fold.test.clone(),
+            seed,
+            fold,
+            train: examples(&split.train),
+            val: examples(&split.val),
+            test: split.test.clone(),
         }
-    }
-
-    pub fn settings(&self, run: RunId) -> &Settings {
-        &self.inputs.rows[run.row].variants[run.variant].settings
-    }
-
-    /// Whether a worker that has done `first` can start `second` from the same pretrained weights.
-    pub fn share_pretraining(&self, first: RunId, second: RunId) -> bool {
-        let [a, b] = [first, second].map(|run| (self.settings(run).pretraining(), run.seed, run.fold));
-        a.0.is_some() && a == b
-    }
-
-    /// For messages.
-    pub fn describe(&self, run: RunId) -> String {
-        let row = &self.inputs.rows[run.row];
-        let variant =
-            if row.variants.len() > 1 { format!(" ({})", row.variants[run.variant].name) } else { String::new() };
-        format!("{}{variant}, seed {}, fold {}", row.name, self.inputs.seeds[run.seed], run.fold)
     }
 }

@@ -4,27 +4,27 @@ use std::{
     io::{self, BufRead, BufReader},
     os::unix::process::{CommandExt, ExitStatusExt},
     process::{Child, ChildStdin, ChildStdout, Command, Stdio},
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
 };
 
 use milbench_core::problem::{self, Problem};
-use milbench_nn::device::Device;
 
 use crate::{
     say,
-    worker::{Answer, Event, Job, Setup, send},
+    task::Reached,
+    worker::{Answer, Event, Failure, Job, Setup, send},
 };
 
 const SIGKILL: i32 = 9;
 
 pub enum Notice<'a> {
-    Epoch,
+    Reached(Reached),
     Ended { failure: Option<&'a str> },
 }
-
-/// A job's answer or the reason that it failed, and where it ran.
-pub type Finished = (Result<Answer, String>, Device);
 
 pub struct Pool {
     seats: Vec<Seat>,
@@ -34,10 +34,10 @@ impl Pool {
     /// A worker for each setup that can compute. One that cannot would fail run after run from the shared queue.
     pub fn start(setups: impl Iterator<Item = Setup>) -> problem::Result<Self> {
         let mut pool = Self { seats: setups.map(|setup| Seat { setup, process: None }).collect() };
-        let tried = pool.on_every_seat(|seat| seat.run(&Job::TryDevice, &|_| {}));
+        let tried = pool.on_every_seat(|seat| (seat.run(&Job::TryDevice, &|_| {}).err(), seat.setup.device));
         let faults = tried
             .into_iter()
-            .filter_map(|(answer, device)| Some(format!("a worker cannot compute on {device}: {}", answer.err()?)));
+            .filter_map(|(fault, device)| Some(format!("a worker cannot compute on {device}: {}", fault?.reason)));
         let faults: Vec<String> = faults.collect();
         pool.seats.retain(|seat| seat.process.is_some());
         if pool.seats.is_empty() {
@@ -54,17 +54,26 @@ impl Pool {
     }
 
     /// Hands out the batches in order, each to one worker, and tells `watch` how each job is doing.
-    /// Gives the results in the order of the jobs' numbers.
+    /// Gives each job's answer, or the reason that it has none, in the order of the jobs' numbers.
     pub fn run(
         &mut self,
         batches: &[Vec<usize>],
         job: impl Fn(usize) -> Job + Sync,
         watch: impl Fn(usize, Notice) + Sync,
-    ) -> Vec<Finished> {
-        let next = AtomicUsize::new(0);
+    ) -> Vec<Result<Answer, String>> {
+        let (next, stopped) = (AtomicUsize::new(0), OnceLock::new());
+        let attempt = |seat: &mut Seat, index: usize| {
+            if let Some(reason) = stopped.get() {
+                return Err(format!("not started, because {reason}"));
+            }
+            let answer = seat.run(&job(index), &|notice| watch(index, notice));
+            answer.map_err(
+                |Failure { reason, stops_all }| if stops_all { stopped.get_or_init(|| reason).clone() } else { reason },
+            )
+        };
         let work = |seat: &mut Seat| {
             let queue = std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed))).flatten().copied();
-            queue.map(|index| (index, seat.run(&job(index), &|notice| watch(index, notice)))).collect::<Vec<_>>()
+            queue.map(|index| (index, attempt(seat, index))).collect::<Vec<_>>()
         };
         let mut finished: Vec<_> = self.on_every_seat(work).into_iter().flatten().collect();
         finished.sort_by_key(|&(index, _)| index);
@@ -88,17 +97,18 @@ struct Seat {
 }
 
 impl Seat {
-    fn run(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> Finished {
+    fn run(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> Result<Answer, Failure> {
         let process = self.process.take().map_or_else(|| Process::start(&self.setup), Ok);
-        let answer =
-            process.map_err(|error| format!("no worker process could be started: {error}")).and_then(|mut process| {
-                let answer = process.exchange(job, watch).unwrap_or_else(|_| Err(process.cause_of_death()));
+        let answer = process
+            .map_err(|error| Failure::from(format!("no worker process could be started: {error}")))
+            .and_then(|mut process| {
+                let answer = process.exchange(job, watch).unwrap_or_else(|_| Err(process.cause_of_death().into()));
                 // A failure can leave a CUDA context unusable, so the next job gets a new process.
                 self.process = answer.is_ok().then_some(process);
                 answer
             });
-        watch(Notice::Ended { failure: answer.as_ref().err().map(String::as_str) });
-        (answer, self.setup.device)
+        watch(Notice::Ended { failure: answer.as_ref().err().map(|failure| failure.reason.as_str()) });
+        answer
     }
 }
 
@@ -123,13 +133,13 @@ impl Process {
     }
 
     /// The outer error means that the process is gone.
-    fn exchange(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> io::Result<Result<Answer, String>> {
+    fn exchange(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> io::Result<Result<Answer, Failure>> {
         send(&mut self.input, job)?;
         for line in (&mut self.output).lines() {
             let line = line?;
             match serde_json::from_str(&line) {
                 Ok(Event::Done(answer)) => return Ok(answer),
-                Ok(Event::Epoch) => watch(Notice::Epoch),
+                Ok(Event::Reached(reached)) => watch(Notice::Reached(reached)),
                 // Some of libtorch's libraries log to standard output.
                 Err(_) => say!("{line}"),
             }

@@ -1,25 +1,27 @@
-//! `milbench run`: check everything, train, then print and write the results.
+//! `milbench run`: check everything, train what the store lacks, then print and write the results.
 
-use std::{
-    io::{self, Write},
-    path::Path,
-    process::ExitCode,
-    time::Instant,
-};
+use std::{path::Path, process::ExitCode, time::Instant};
 
 use anyhow::Result;
-use milbench_core::problem::count;
+use milbench_core::{
+    problem::{self, Problems},
+    store::RunStore,
+};
+use milbench_data::Cohort;
 use milbench_nn::device::{Device, Request, no_gpu_hint};
-use milbench_report::{Results, RowResults, Slide};
+use milbench_report::Results;
 
 use crate::{
     args::RunArgs,
-    census, files,
+    census, claims, files,
+    forecast::Forecast,
     inputs::Inputs,
+    output::{self, Destination},
     plan::Plan,
+    print,
     progress::duration,
     provenance, say,
-    sweep::{Resources, sweep},
+    sweep::Sweep,
 };
 
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
@@ -28,60 +30,82 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     if args.device == Request::Auto && devices == [Device::Cpu] && Path::new("/dev/nvidiactl").exists() {
         say!("This machine has an NVIDIA driver, but libtorch sees no GPU: {}.", no_gpu_hint());
     }
-    let inputs = Inputs::resolve(args)?;
-    let [results_folder, plots_folder] = ["results", "plots"].map(|kind| args.out().join(kind).join(&inputs.folder));
-    if args.name.is_none() {
-        provenance::check_same_cohort(&results_folder, &inputs)?;
+    let (inputs, store) = (Inputs::resolve(args)?, RunStore(args.store()));
+    check_destinations(args, &inputs)?;
+    let cohorts = survey(&inputs, &store)?;
+    let plans = cohorts.iter().map(|(place, cohort)| Plan::new(&inputs, *place, cohort, &store));
+    let plans = plans.collect::<problem::Result<Vec<_>>>()?;
+    if args.dry_run {
+        for mut forecast in plans.iter().map(|plan| Forecast::new(plan, &store)) {
+            print(&format!("{}{}\n\n", forecast.by_row(), forecast.summary()));
+        }
+        return Ok(ExitCode::SUCCESS);
     }
-    files::check_writable(&results_folder)?;
-    files::check_writable(&plots_folder)?;
-    let cohort = census::announced(&inputs.cohort.name, inputs.cohort.survey(&args.store())?)?;
-    let plan = Plan::new(&inputs, &cohort)?;
-    let resources = Resources::choose(args, devices, &plan);
-    announce(&plan, &resources);
+    for plan in &plans {
+        say!("{}", Forecast::new(plan, &store).summary());
+        for (_, part, table) in &plan.tables {
+            let runs =
+                plan.runs_of(table.outcomes()).into_iter().flat_map(|run| run.pretraining.iter().chain([&run.id]));
+            claims::begin(&store, &Destination::under(&args.out(), &part.folder).results, runs.cloned().collect())
+                .map_err(|error| Problems::from(files::unwritable(&store.0, error)))?;
+        }
+    }
 
-    let results = gather(&plan, &resources, sweep(&plan, &resources)?);
-    // The files are written whether or not anyone still reads standard output.
-    let _ = io::stdout().write_all(results.text().as_bytes());
-    files::write_all(&results_folder, [results.tables()?, vec![provenance::file(&plan, &resources)?]].concat())?;
-    files::write_all(&plots_folder, results.plots()?)?;
-    say!(
-        "\nWrote {} and {} after {}.",
-        results_folder.display(),
-        plots_folder.display(),
-        duration(start.elapsed().as_secs_f64())
-    );
-    Ok(if results.any_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let (mut finished, mut any_failed) = (Vec::from_iter(inputs.experiments.iter().map(|_| Vec::new())), false);
+    for plan in &plans {
+        let mut sweep = Sweep::new(args, &devices, plan, &store);
+        sweep.train()?;
+        for (index, part, table) in &plan.tables {
+            let (experiment, mut table) = (&inputs.experiments[*index], table.clone());
+            sweep.fill(&mut table, experiment.spec.timing, args.retime)?;
+            any_failed |= table.any_failed();
+            let (destination, table) = (Destination::under(&args.out(), &part.folder), [table]);
+            if experiment.joint_folder.is_none() {
+                print(&milbench_report::text(&table));
+            }
+            let record = provenance::file(plan, part, &table[0], &args.out());
+            output::write(&destination, &store, &table, Some(record))?;
+            claims::finish(&store, &destination.results)?;
+
+            if let Some(folder) = &experiment.joint_folder {
+                let parts: &mut Vec<Results> = &mut finished[*index];
+                parts.extend(table);
+                if parts.len() == experiment.parts.len() {
+                    let named = |results: &Results, part: &crate::inputs::Part| {
+                        inputs.cohorts[part.cohort].name == results.cohort
+                    };
+                    parts.sort_by_key(|results| experiment.parts.iter().position(|part| named(results, part)));
+                    print(&milbench_report::text(parts));
+                    output::write(&Destination::under(&args.out(), folder), &store, &std::mem::take(parts), None)?;
+                }
+            }
+        }
+    }
+    let again = if any_failed { " Some runs failed; the same command tries them again." } else { "" };
+    say!("Done after {}.{again}", duration(start.elapsed().as_secs_f64()));
+    Ok(if any_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn announce(Plan { runs, .. }: &Plan, resources: &Resources) {
-    let devices: Vec<String> = resources.devices.iter().map(ToString::to_string).collect();
-    let (runs, threads) = (count(runs.len(), "run"), count(resources.threads, "thread"));
-    say!("{runs} on {}, {} at a time with {threads} each.\n", devices.join(", "), resources.jobs);
+fn check_destinations(args: &RunArgs, inputs: &Inputs) -> problem::Result<()> {
+    for part in inputs.experiments.iter().flat_map(|experiment| &experiment.parts) {
+        let Destination { results, plots } = Destination::under(&args.out(), &part.folder);
+        if args.name.is_none() {
+            provenance::check_same_cohort(&results, &inputs.cohorts[part.cohort], &args.out())?;
+        }
+        files::check_writable(&results)?;
+        files::check_writable(&plots)?;
+    }
+    Ok(())
 }
 
-fn gather(Plan { inputs, cohort, .. }: &Plan, resources: &Resources, rows: Vec<RowResults>) -> Results {
-    let slides = cohort.slides.iter().map(|slide| Slide {
-        id: slide.id.clone(),
-        patient: slide.patient.clone(),
-        label: slide.label,
+/// Each cohort that is used, with its place. All are checked before any is trained on.
+fn survey(inputs: &Inputs, store: &RunStore) -> problem::Result<Vec<(usize, Cohort)>> {
+    let mut problems = Problems::default();
+    let used = inputs.cohorts.iter().enumerate().filter(|&(place, _)| inputs.parts_of(place).next().is_some());
+    let cohorts = used.filter_map(|(place, chosen)| {
+        let cohort = chosen.survey(&store.0).and_then(|survey| census::announced(&chosen.name, survey));
+        Some((place, problems.collect(cohort)?))
     });
-    let width = inputs.cohort.spec.width.get() as usize;
-    let stem = (cohort.dim() > width).then(|| {
-        format!("The {} features exceed the cohort's width of {width}, so each model has a trained stem; the costs include it.", cohort.dim())
-    });
-    Results {
-        experiment: inputs.experiment_name.clone(),
-        cohort: inputs.cohort.name.clone(),
-        caveat: inputs.cohort.spec.note.clone(),
-        changes: inputs.changes.clone(),
-        notes: stem.into_iter().chain(cohort.notes.iter().map(|note| format!("{note}."))).collect(),
-        bag_of: cohort.bag_of,
-        task: cohort.task.clone(),
-        slides: slides.collect(),
-        folds: cohort.folds.clone(),
-        seeds: inputs.seeds.clone(),
-        threads: resources.threads,
-        rows,
-    }
+    let cohorts = cohorts.collect();
+    problems.or(cohorts)
 }

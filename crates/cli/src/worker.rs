@@ -9,10 +9,15 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use milbench_core::run::{RunRecord, RunSpec, Timing};
+use milbench_core::{
+    atomic::Unwritable,
+    run::{RunSpec, Timing},
+};
 use milbench_data::StoredBag;
-use milbench_nn::{Bags, Pretrained, Probe, device::Device};
+use milbench_nn::{Bags, Probe, device::Device};
 use serde::{Deserialize, Serialize};
+
+use crate::task::{Reached, Task};
 
 /// The first line that a worker reads.
 #[derive(Clone, Serialize, Deserialize)]
@@ -26,7 +31,7 @@ pub struct Setup {
 pub enum Job {
     TryDevice,
     Probe(RunSpec),
-    Train(RunSpec),
+    Train(Box<Task>),
     Time(RunSpec),
 }
 
@@ -34,7 +39,9 @@ pub enum Job {
 pub enum Answer {
     Ready,
     Probe(Probe),
-    Train(RunRecord),
+    Stored,
+    /// Another command has the run.
+    Busy,
     Time(Timing),
 }
 
@@ -44,10 +51,6 @@ impl Answer {
         if let Self::Probe(probe) = self { probe } else { unreachable!() }
     }
 
-    pub fn record(self) -> RunRecord {
-        if let Self::Train(record) = self { record } else { unreachable!() }
-    }
-
     pub fn timing(self) -> Timing {
         if let Self::Time(timing) = self { timing } else { unreachable!() }
     }
@@ -55,9 +58,31 @@ impl Answer {
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    Epoch,
+    Reached(Reached),
     /// The job is over: its answer, or why it failed.
-    Done(Result<Answer, String>),
+    Done(Result<Answer, Failure>),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: String,
+    /// The store cannot be written to, so any further training would be lost.
+    pub stops_all: bool,
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self { reason, stops_all: false }
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        match error.downcast_ref::<Unwritable>() {
+            Some(unwritable) => Self { reason: format!("the store {unwritable}"), stops_all: true },
+            None => format!("{error:#}").lines().next().unwrap_or_default().to_owned().into(),
+        }
+    }
 }
 
 pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
@@ -71,16 +96,13 @@ pub fn serve() -> Result<()> {
     let mut lines = io::stdin().lines();
     let setup: Setup = serde_json::from_str(&lines.next().context("no setup")??)?;
     milbench_nn::device::prepare_process(setup.threads);
-    let bags = Bags::map(&setup.slides).map_err(|error| format!("{error:#}"));
-    let mut pretrained = Pretrained::default();
+    let bags = Bags::map(&setup.slides).map_err(Failure::from);
     for line in lines {
         let job = serde_json::from_str(&line?)?;
-        let answer = bags.as_ref().map_err(String::clone).and_then(|bags| {
-            match catch_unwind(AssertUnwindSafe(|| work(job, bags, setup.device, &mut pretrained))) {
-                Ok(result) => {
-                    result.map_err(|error| format!("{error:#}").lines().next().unwrap_or_default().to_owned())
-                }
-                Err(panic) => Err(crate::panic_message(&*panic)),
+        let answer = bags.as_ref().map_err(Failure::clone).and_then(|bags| {
+            match catch_unwind(AssertUnwindSafe(|| work(job, bags, setup.device))) {
+                Ok(result) => result.map_err(Failure::from),
+                Err(panic) => Err(crate::panic_message(&*panic).into()),
             }
         });
         report(&Event::Done(answer));
@@ -88,12 +110,13 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn work(job: Job, bags: &Bags, device: Device, pretrained: &mut Pretrained) -> Result<Answer> {
+fn work(job: Job, bags: &Bags, device: Device) -> Result<Answer> {
     match job {
         Job::TryDevice => Ok(milbench_nn::device::try_out(device).map(|()| Answer::Ready)?),
         Job::Probe(run) => milbench_nn::probe(bags, &run, device).map(Answer::Probe),
-        Job::Train(run) => {
-            milbench_nn::train(bags, &run, device, pretrained, &mut || report(&Event::Epoch)).map(Answer::Train)
+        Job::Train(task) => {
+            let is_stored = task.carry_out(bags, device, &|reached| report(&Event::Reached(reached)))?;
+            Ok(if is_stored { Answer::Stored } else { Answer::Busy })
         }
         Job::Time(run) => milbench_nn::time_epoch(bags, &run, device).map(Answer::Time),
     }

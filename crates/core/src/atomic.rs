@@ -1,6 +1,7 @@
 //! Writing files so that no half-written one is ever seen under its final name.
 
 use std::{
+    fmt,
     fs::{self, Permissions},
     io::{self, Write},
     os::unix::fs::PermissionsExt,
@@ -12,7 +13,25 @@ use tempfile::NamedTempFile;
 
 const DRAFT_PREFIX: &str = ".partial-";
 /// A draft that nobody has written to for this long was left by a process that was killed.
-const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+pub const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+
+/// The store's fault, as when its disk is full, and not that of what was being stored.
+#[derive(Debug)]
+pub struct Unwritable(io::Error);
+
+impl From<io::Error> for Unwritable {
+    fn from(error: io::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl fmt::Display for Unwritable {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "cannot be written to: {}", self.0)
+    }
+}
+
+impl std::error::Error for Unwritable {}
 
 /// A file in `folder` that is deleted unless it is `persist`ed under its final name.
 pub fn draft(folder: &Path) -> io::Result<NamedTempFile> {
@@ -28,11 +47,12 @@ pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
     Ok(())
 }
 
-pub fn remove_abandoned_drafts(folder: &Path) {
+/// Those that have not been written to for `idle`.
+pub fn remove_drafts(folder: &Path, idle: Duration) {
     let drafts = fs::read_dir(folder).into_iter().flatten().flatten();
     for draft in drafts.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX)) {
-        let idle = draft.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-        if idle.is_some_and(|idle| idle > ABANDONED_AFTER) {
+        let age = draft.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age.is_some_and(|age| age >= idle) {
             // Another command may be doing the same.
             let _ = fs::remove_file(draft.path());
         }

@@ -8,4 +8,5 @@ pub mod schedule;
 pub mod selection;
 pub mod spec;
 pub mod split;
+pub mod store;
 pub mod task;

@@ -1,4 +1,4 @@
-//! One run (a method on a fold with a seed): what a worker is told, and what it reports.
+//! One run (a method on a fold with a seed): what a worker is told, and what it leaves in the store.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use crate::{
     random::Key,
     selection::Validation,
     spec::Settings,
-    task::{Classification, Label, Prediction},
+    task::{Classification, Label, Prediction, metrics::TopAttention},
 };
 
 /// The bag size at which the paper counts multiply-accumulates.
@@ -23,8 +23,6 @@ pub struct Example {
 pub struct RunSpec {
     pub settings: Settings,
     pub task: Classification,
-    pub standardize: bool,
-    pub width: u32,
     pub seed: u64,
     pub fold: usize,
     pub train: Vec<Example>,
@@ -40,10 +38,26 @@ impl RunSpec {
     }
 }
 
+/// How training went, epoch by epoch. Of two stages, it is the second's.
+pub type Curve = Vec<EpochRecord>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct EpochRecord {
+    /// The mean over the epoch's steps, with any mixing and any further heads.
+    pub train_loss: f64,
+    pub validation: Validation,
+    /// The mean over the validation slides, for a model that has attention.
+    pub attention: Option<TopAttention>,
+}
+
+/// A run's selected epochs, tested in one way on one test set.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunRecord {
     /// The epochs with the best validation results, best first.
     pub selected: Vec<SelectedEpoch>,
+    /// On whole bags, for a model that has attention.
+    pub attention: Option<TestAttention>,
+    pub origin: Origin,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -53,6 +67,23 @@ pub struct SelectedEpoch {
     pub validation: Validation,
     /// In the order of [`RunSpec::test`].
     pub test: Vec<Prediction>,
+}
+
+/// Means over the test slides and the selected epochs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TestAttention {
+    pub top: TopAttention,
+    /// The highest score of a bag, its second highest, and so on. A bag that has run out of patches counts as 0.
+    pub by_rank: Vec<f32>,
+}
+
+/// Where weights were trained, which decides their last digits.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    pub device: String,
+    pub threads: usize,
+    /// A checksum of the weights.
+    pub weights: String,
 }
 
 impl RunRecord {
@@ -76,8 +107,10 @@ pub struct Size {
 }
 
 /// Seconds for one pass over a fold's training slides, and over its test slides.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Timing {
     pub train_s: f64,
     pub infer_s: f64,
+    pub device: String,
+    pub threads: usize,
 }

@@ -38,8 +38,8 @@ impl<T> Leaderboard<T> {
         }
     }
 
-    pub fn into_entries(self) -> Vec<(Validation, T)> {
-        self.entries
+    pub fn entries(&self) -> &[(Validation, T)] {
+        &self.entries
     }
 }
 
@@ -54,6 +54,6 @@ mod tests {
         {
             board.offer(Validation { auc, nll }, || epoch);
         }
-        assert_eq!(board.into_entries().into_iter().map(|(_, epoch)| epoch).collect::<Vec<_>>(), [1, 0, 3]);
+        assert_eq!(board.entries().iter().map(|&(_, epoch)| epoch).collect::<Vec<_>>(), [1, 0, 3]);
     }
 }

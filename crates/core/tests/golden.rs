@@ -68,7 +68,7 @@ fn best_epochs() {
         for (epoch, auc) in typed::<Vec<f64>>(&case["val_auc"]).into_iter().enumerate() {
             board.offer(Validation { auc, nll: 0.5 }, || epoch);
         }
-        let epochs: Vec<usize> = board.into_entries().into_iter().map(|(_, epoch)| epoch).collect();
+        let epochs: Vec<usize> = board.entries().iter().map(|&(_, epoch)| epoch).collect();
         assert_eq!(epochs, typed::<Vec<usize>>(&case["epochs"]));
     }
 }

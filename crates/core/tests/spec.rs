@@ -1,7 +1,7 @@
 //! How YAML and `--set` resolve to settings, and what is said when they are wrong.
 
 use milbench_core::{
-    problem::Result,
+    problem::{Problems, Result},
     spec::{
         Catalogue, CohortSpec, Count, Document, ExperimentSpec, Fault, ModelTraits, Override, Rate, Row, parse,
         resolve_rows,
@@ -42,6 +42,10 @@ impl Catalogue for TwoModels {
         Ok(value.unwrap())
     }
 
+    fn options_schema(&self, _: &str) -> serde_json::Value {
+        true.into()
+    }
+
     fn traits(&self, model: &str) -> ModelTraits {
         ModelTraits { mixable: model == "slotted", order_invariant: true }
     }
@@ -51,8 +55,9 @@ fn resolve(yaml: &str, set: &[&str]) -> Result<Vec<Row>> {
     let overrides = set.iter().map(|text| Override::new(text)).collect::<Result<Vec<_>>>()?;
     let document = Document::new("x.yaml".into(), yaml.into())?;
     let experiment = ExperimentSpec::load(&document, &overrides)?;
-    let cohort = CohortSpec::load(&document.part("dataset"), &overrides)?;
-    resolve_rows(&experiment, &document, &cohort.defaults, &overrides, &TwoModels)
+    let cohort = CohortSpec::load(&document.part(&["dataset"]), &overrides)?;
+    let resolved = resolve_rows(&experiment, &document, &cohort, &overrides, &TwoModels)?;
+    Problems(resolved.unused.into_iter().map(|(_, problem)| problem).collect()).or(resolved.rows)
 }
 
 const COHORT: &str = "dataset: {features: f, labels: l, defaults: {epochs: 100, slots: 4, subsample: 0.1}}\n";
@@ -173,7 +178,7 @@ fn a_fault_in_a_file_is_named_with_its_line_and_remedy() {
         ("alpha: 0.5", "alpha: 0,5", "line 16 (methods[1].augment.slot_mixup.alpha)", "found the text `0,5`"),
         ("alpha: 0.5", "", "line 15 (methods[1].augment.slot_mixup)", "has no value"),
         ("train.lr", "train.rl", "line 18 (methods[1].grid.train.rl)", "unknown key `rl`"),
-        ("[0.1]", "[]", "line 18 (methods[1].grid.train.lr)", "from 1 to"),
+        ("[0.1]", "[]", "line 18 (methods[1].grid.train.lr)", "has no value to try"),
         ("epochs: 5", "epochs: 5\n  epochs: 6", "not valid YAML", "duplicate"),
     ] {
         let message = resolve(&VALID.replacen(right, wrong, 1), &[]).unwrap_err().to_string();
@@ -199,5 +204,39 @@ fn a_fault_in_a_flag_is_named_with_the_flag() {
     ] {
         let message = resolve(VALID, &[flag]).unwrap_err().to_string();
         assert!(message.contains(&format!("--set {flag}:")) && message.contains(advice), "{message}");
+    }
+}
+
+#[test]
+fn a_grid_takes_any_setting_and_names_its_rows() {
+    let names = |method: &str, set: &[&str]| {
+        let rows = resolve(&format!("{COHORT}methods: [{method}]"), set).unwrap();
+        Vec::from_iter(rows.into_iter().map(|row| row.name))
+    };
+    assert_eq!(
+        names("{grid: {model: [plain, slotted], width: [64]}}", &[]),
+        ["plain (width=64)", "slotted (width=64)"]
+    );
+    let sub = "{name: 'p={subsample}', model: plain, grid: {augment.subsample: [0.1, 1.0], inference.mc: [0, 10]}}";
+    assert_eq!(names(sub, &[]), ["p=0.1", "p=0.1 MC K=10", "p=1.0", "p=1.0 MC K=10"]);
+    assert_eq!(names(sub, &["augment.subsample=0.3"]), ["p=0.3", "p=0.3 MC K=10"]);
+    let pair = "{name: A, model: plain}, {name: B, model: plain, augment: {subsample: true}}";
+    assert_eq!(names(pair, &["inference.mc=5"]), ["A", "B MC K=5"]);
+
+    let rows =
+        resolve(&format!("{COHORT}methods: [{{model: plain, grid: {{standardize: [false, true]}}}}]"), &[]).unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|row| row.variants[0].settings.standardize)), [false, true]);
+    for (method, reason) in [
+        ("{model: plain, inference: {mc: 5}}", "the method has no rate"),
+        (
+            "{model: plain, augment: {subsample: 1}, grid: {inference.mc: [1, 2]}, select: validation}",
+            "always on whole bags",
+        ),
+        ("{grid: {model: [plian]}}", "did you mean `plain`?"),
+        ("{model: plain, grid: {seeds: [1]}}", "Seeds go in `seeds`"),
+        ("{name: A}", "the key `model` is missing"),
+    ] {
+        let message = resolve(&format!("{COHORT}methods: [{method}]"), &[]).unwrap_err().to_string();
+        assert!(message.contains(reason), "{message}");
     }
 }

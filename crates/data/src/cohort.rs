@@ -29,6 +29,8 @@ pub struct Features {
     pub bag: StoredBag,
     pub tiles: Option<StoredTiles>,
     pub encoder: Option<String>,
+    /// How many rows of zeros it ends in.
+    pub zero_rows: usize,
     /// The file, for messages.
     pub source: String,
 }

@@ -5,14 +5,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use milbench_core::problem::{Problem, Result};
+use milbench_core::{
+    atomic::Unwritable,
+    problem::{Problem, Result},
+};
 use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::{
     formats,
     names::{Barcode, Names, base_name, slide_id},
-    store::{Converted, FeatureStore, Members, Unwritable},
+    store::{Converted, FeatureStore, Members},
     values::value_key,
 };
 

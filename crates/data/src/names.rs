@@ -60,6 +60,14 @@ impl<'a> Barcode<'a> {
     }
 }
 
+/// From a TCGA barcode, or from CAMELYON-17's `patient_047_node_2`.
+pub fn patient_in_name(slide: &str) -> Option<&str> {
+    let camelyon = || {
+        base_name(slide).split_once("_node_").map(|(patient, _)| patient).filter(|name| name.starts_with("patient_"))
+    };
+    Barcode::of(slide).map(|barcode| barcode.patient()).or_else(camelyon)
+}
+
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Exact(String),

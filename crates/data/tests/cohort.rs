@@ -179,6 +179,11 @@ fn a_faulty_table_is_refused_with_the_place() {
         (table().replacen("p1,", ",", 1), "", "line 4: slide `s2.v2` has no patient"),
         (table().replacen("p1,", "Doe, J,", 1), "", "line 4: 5 cells under 4 headers"),
         (table().replacen("tumor,6", "tumor,\"6", 1), "", "line 28: a quote that is not closed"),
+        (
+            table().replacen("tumor,6", "tumor,\"6", 1).replace("s30", "\ns30"),
+            "",
+            "line 28: a quote that is not closed",
+        ),
         (table().replacen("s7.v2", "s77", 1), "", "1 labelled slide without a feature file: s77 (line 9)"),
         (table(), "split: {test: {site: [7, 8]}}", "asks for `8` in column `site`, but no row has it"),
         (table().replace("p15", "p1"), test_site, "2 of 4 test slides have the same patient or features"),
@@ -320,4 +325,51 @@ fn a_site_that_gives_the_label_away_is_reported() {
     );
     let said = notes(&files.load(table(), "split: {group: site}").unwrap());
     assert!(said.contains("AUC of 0.500") && !said.contains("determines") && !said.contains("hint"), "{said}");
+}
+
+#[test]
+fn numbers_do_not_stand_in_for_each_other() {
+    let files = Files::new((0..32).map(|slide| slide.to_string()));
+    let counted: String = (0..32).map(|row| format!("{row},{},{}\n", 31 - row, row % 2)).collect();
+    let refusal = files.load(format!("id,wsi,label\n{counted}"), "").unwrap_err().to_string();
+    assert!(refusal.contains("both `id` and `wsi` could be the slides"), "{refusal}");
+    assert_eq!(files.load(format!(",wsi,label\n{counted}"), "").unwrap().slides[0].label, 1);
+
+    for slide in 0..32 {
+        fs::create_dir_all(files.path(&format!("features/{}", slide / 2))).unwrap();
+        fs::rename(
+            files.path(&format!("features/{slide}.npy")),
+            files.path(&format!("features/{}/{slide}.npy", slide / 2)),
+        )
+        .unwrap();
+    }
+    let patients: String = (0..16).map(|patient| format!("{patient},{}\n", patient % 2)).collect();
+    let slides = files.load(format!("patient,label\n{patients}"), "").unwrap().slides;
+    assert!(
+        slides.len() == 32
+            && slides.iter().all(|slide| slide.patient == (slide.id.parse::<u32>().unwrap() / 2).to_string())
+    );
+    let paths: String = (0..32).map(|slide| format!("{}/{slide}.npy,{}\n", slide / 2, slide % 2)).collect();
+    let elsewhere = files.load(paths.replace("3/7.npy", "4/7.npy"), "").unwrap_err().to_string();
+    assert!(elsewhere.contains("without a feature file: 4/7"), "{elsewhere}");
+}
+
+#[test]
+fn patients_are_the_widest_grouping_that_the_table_or_the_names_give() {
+    let rows = |patient: fn(usize) -> usize| {
+        let rows: String =
+            (0..32).map(|slide| format!("s{slide}.v2,c{},p{},{}\n", slide / 2, patient(slide), slide % 2)).collect();
+        format!("slide_id,case_id,patient_id,label\n{rows}")
+    };
+    assert_eq!(count_patients(&files().load(rows(|slide| slide / 4), "").unwrap().slides), 8);
+    assert!(
+        files().load(rows(|slide| slide / 3), "").unwrap_err().to_string().contains("group the slides differently")
+    );
+
+    let node = |slide: usize| format!("patient_{:03}_node_{}", slide / 2, slide % 2);
+    let table: String = (0..32).map(|slide| format!("{}.tif,{}\n", node(slide), slide % 2)).collect();
+    assert_eq!(
+        count_patients(&Files::new((0..32).map(node)).load(format!("patient,stage\n{table}"), "").unwrap().slides),
+        16
+    );
 }

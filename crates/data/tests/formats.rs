@@ -44,7 +44,7 @@ fn read(path: &Path) -> anyhow::Result<Matrix> {
         anyhow::bail!("no one bag")
     };
     let mut matrix = Matrix::default();
-    let shape = Rows::copy(features, &mut matrix)?;
+    let (shape, _) = Rows::copy(features, &mut matrix)?;
     Ok(Matrix { patches: shape.patches, dim: shape.dim, ..matrix })
 }
 
@@ -74,6 +74,8 @@ fn a_file_that_is_no_bag_is_refused_with_the_reason() {
         ("empty.h5", "is empty (shape [0])"),
         ("header.csv", "is empty"),
         ("label.csv", "do not look like features: label"),
+        ("target.csv", "do not look like features: target"),
+        ("with-mean.pt", "several kinds of array"),
         ("gap.csv", "line 35, cell 2: `` is not a number"),
         ("interrupted.h5", "70 rows of features but 64 coordinates"),
         ("misnamed.h5", "no array called `features` or `feats`, only: coords, vectors"),

@@ -12,22 +12,35 @@ const EPSILON: f64 = 1e-8;
 
 pub struct Adam {
     weight_decay: f64,
+    pub(crate) state: AdamState,
+}
+
+pub(crate) struct AdamState {
     /// Running means of the gradient and of its square, laid out as the parameters are.
-    mean: Tensor,
-    square: Tensor,
+    pub mean: Tensor,
+    pub square: Tensor,
     /// Steps taken by each parameter. One without a gradient neither moves nor decays.
-    steps: Vec<i32>,
+    pub steps: Vec<i32>,
+}
+
+impl AdamState {
+    pub fn shallow_clone(&self) -> Self {
+        Self { mean: self.mean.shallow_clone(), square: self.square.shallow_clone(), steps: self.steps.clone() }
+    }
 }
 
 impl Adam {
     pub fn new(parameters: &Parameters, weight_decay: f64) -> Self {
         let zeros = || parameters.flat.zeros_like();
-        Self { weight_decay, mean: zeros(), square: zeros(), steps: vec![0; parameters.list.len()] }
+        Self {
+            weight_decay,
+            state: AdamState { mean: zeros(), square: zeros(), steps: vec![0; parameters.list.len()] },
+        }
     }
 
     pub fn step(&mut self, parameters: &Parameters, gradients: &[Option<Tensor>], lr: f64) {
         let mut moving = Vec::new();
-        for ((parameter, gradient), steps) in parameters.list.iter().zip(gradients).zip(&mut self.steps) {
+        for ((parameter, gradient), steps) in parameters.list.iter().zip(gradients).zip(&mut self.state.steps) {
             if let Some(gradient) = gradient {
                 *steps += 1;
                 moving.push((&parameter.range, gradient, Update::new(lr, self.weight_decay, *steps)));
@@ -50,12 +63,15 @@ impl Adam {
     /// On small bags the optimiser is most of a step, and it is bound by memory: each value is touched once.
     fn in_one_pass(&mut self, flat: &Tensor, range: &Range<usize>, gradient: &Tensor, update: Update) {
         assert!(gradient.numel() == range.len() && gradient.kind() == Kind::Float);
-        assert!(range.end <= flat.numel() && flat.numel() == self.mean.numel());
+        assert!(range.end <= flat.numel() && flat.numel() == self.state.mean.numel());
         // SAFETY: four distinct, contiguous float32 CPU tensors that cover these ranges and that nothing else is using.
         let ([weights, means, squares], gradients) = unsafe {
             let part =
                 |all: &Tensor| slice::from_raw_parts_mut(all.data_ptr().cast::<f32>().add(range.start), range.len());
-            ([flat, &self.mean, &self.square].map(part), slice::from_raw_parts(gradient.data_ptr().cast(), range.len()))
+            (
+                [flat, &self.state.mean, &self.state.square].map(part),
+                slice::from_raw_parts(gradient.data_ptr().cast(), range.len()),
+            )
         };
         pulp::Arch::new().dispatch(
             #[inline(always)]
@@ -64,7 +80,8 @@ impl Adam {
     }
 
     fn by_tensor_ops(&mut self, flat: &Tensor, range: &Range<usize>, gradient: &Tensor, update: Update) {
-        let [mut weights, mut mean, mut square] = [flat, &self.mean, &self.square].map(|all| window(all, range));
+        let [mut weights, mut mean, mut square] =
+            [flat, &self.state.mean, &self.state.square].map(|all| window(all, range));
         let gradient = gradient + &weights * update.decay;
         let _ = mean.lerp_(&gradient, 1.0 - BETA1);
         let _ = square.lerp_(&gradient.square(), 1.0 - BETA2);

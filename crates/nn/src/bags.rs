@@ -45,7 +45,7 @@ pub struct Feed<'a> {
 
 impl<'a> Feed<'a> {
     pub fn new(bags: &'a Bags, run: &RunSpec, device: Device) -> Self {
-        let scaling = run.standardize.then(|| {
+        let scaling = run.settings.standardize.then(|| {
             let fitted = Scaling::fit(&run.train.iter().map(|example| &bags.0[example.slide].1).collect::<Vec<_>>());
             [fitted.mean, fitted.inverse_sd].map(|values| Tensor::from_slice(&values).to(device))
         });

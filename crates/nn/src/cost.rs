@@ -36,6 +36,8 @@ pub fn probe(bags: &Bags, run: &RunSpec, device: Device) -> Result<Probe> {
     });
     let params = network.parameters.flat.numel() as u64;
     let size = Size { params, macs: network.macs(MACS_PATCHES as i64) as u64, macs_executed: executed as u64 };
+    // The first step pays for setting kernels up.
+    training_seconds(&trainer, run, &[typical(bags, run)], device, Duration::ZERO);
     let step_seconds = training_seconds(&trainer, run, &[typical(bags, run)], device, ROUGH);
     Ok(Probe { size, epoch_seconds: step_seconds * run.train.len() as f64 })
 }
@@ -45,9 +47,13 @@ pub fn time_epoch(bags: &Bags, run: &RunSpec, device: Device) -> Result<Timing> 
     let trainer = Trainer::new(bags, run, device)?;
     training_seconds(&trainer, run, &[typical(bags, run)], device, ROUGH);
     let train_s = training_seconds(&trainer, run, &run.train, device, CAREFUL);
-    let mut outcome = Ok(Vec::new());
-    let infer_s = median_seconds(device, CAREFUL, || outcome = trainer.predict(&run.test));
-    outcome.map(|_| Timing { train_s, infer_s })
+    let predict = || match run.settings.monte_carlo() {
+        Some(mc) => trainer.predict_sampled(&run.test, mc).map(drop),
+        None => trainer.predict(&run.test, false).map(drop),
+    };
+    let mut outcome = Ok(());
+    let infer_s = median_seconds(device, CAREFUL, || outcome = predict());
+    outcome.map(|()| Timing { train_s, infer_s, device: device.to_string(), threads: tch::get_num_threads() as usize })
 }
 
 /// The training slide of median size.

@@ -14,8 +14,11 @@ pub mod models;
 pub mod network;
 mod ops;
 pub mod params;
+mod predict;
 mod train;
+mod weights;
 
 pub use bags::Bags;
 pub use cost::{Probe, probe, time_epoch};
-pub use train::{Pretrained, train};
+pub use train::{Keeping, Status, Trainer, VERSION};
+pub use weights::Trained;

@@ -7,6 +7,7 @@ use milbench_core::{
     spec::{Fault, ModelTraits},
 };
 use rand::seq::SliceRandom;
+use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use tch::Tensor;
 
@@ -25,8 +26,13 @@ pub trait MilModel {
         target.loss(logits)
     }
 
-    /// One non-negative score per patch, summing to 1.
-    fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor;
+    /// The logits of [`Self::encode`] and [`Self::classify`], and one non-negative score per patch, summing to 1.
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor);
+
+    /// Whether those scores are a learned attention, whose spread is then recorded in each epoch.
+    fn has_attention(&self) -> bool {
+        true
+    }
 
     /// Multiply-accumulates of one prediction, with the model written as in its paper.
     fn macs(&self, patches: i64) -> i64;
@@ -42,9 +48,11 @@ pub trait MilModel {
 }
 
 /// A model's `options`. Each has a default, and bad values fail while they are parsed.
-pub trait ModelConfig: Default + Serialize + DeserializeOwned + 'static {
+pub trait ModelConfig: Default + Serialize + DeserializeOwned + JsonSchema + 'static {
     /// What specs call the model.
     const NAME: &'static str;
+    /// Raise it with any change that gives the same options other weights. Stored runs are then trained again.
+    const VERSION: u32 = 1;
     const TRAITS: ModelTraits = ModelTraits { mixable: true, order_invariant: true };
 
     /// Refuses options that do not fit each other, or features `dim` wide.

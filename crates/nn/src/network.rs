@@ -3,6 +3,7 @@
 use milbench_core::{
     random::Key,
     spec::{Fault, Settings},
+    task::Classification,
 };
 use tch::{Device, Tensor};
 
@@ -11,7 +12,7 @@ use crate::{
     layers::{Linear, PatchClassifier},
     model::{Clipping, MilModel, Pass, Summary},
     models::{self, Configured},
-    params::Parameters,
+    params::{Parameters, Scope},
 };
 
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +23,15 @@ pub struct Shape {
     pub width: i64,
     pub outputs: i64,
 }
+
+impl Shape {
+    pub fn of(settings: &Settings, dim: usize, task: &Classification) -> Self {
+        Self { dim: dim as i64, width: settings.width.dim(), outputs: task.outputs() as i64 }
+    }
+}
+
+/// The stem, the model, and RankMix's patch classifier.
+type Parts = (Option<Linear>, Box<dyn MilModel>, Option<PatchClassifier>);
 
 pub struct Network {
     stem: Option<Linear>,
@@ -45,15 +55,23 @@ impl Network {
         Ok((config, dim))
     }
 
-    pub fn new(settings: &Settings, shape: Shape, key: Key, device: Device) -> Result<Self, Fault> {
+    fn builder(settings: &Settings, shape: Shape) -> Result<impl FnOnce(&Scope) -> Parts, Fault> {
         let (config, dim) = Self::configure(settings, shape)?;
-        let ((stem, model, ranker), parameters) = Parameters::collect(key, device, |scope| {
+        Ok(move |scope: &Scope| {
             let stem = (dim < shape.dim).then(|| Linear::new(&scope.sub("stem"), shape.dim, dim));
             let model = config.build(scope, dim, shape.outputs);
             let needs_ranker = settings.augment.rankmix.is_some() && model.patch_classifier().is_none();
             (stem, model, needs_ranker.then(|| PatchClassifier::new(&scope.sub("ranker"), dim, shape.outputs)))
-        });
+        })
+    }
+
+    pub fn new(settings: &Settings, shape: Shape, key: Key, device: Device) -> Result<Self, Fault> {
+        let ((stem, model, ranker), parameters) = Parameters::collect(key, device, Self::builder(settings, shape)?);
         Ok(Self { stem, model, ranker, parameters })
+    }
+
+    pub fn count_parameters(settings: &Settings, shape: Shape) -> Result<usize, Fault> {
+        Ok(Parameters::count(Self::builder(settings, shape)?))
     }
 
     fn stem(&self, bag: &Tensor) -> Tensor {
@@ -72,8 +90,13 @@ impl Network {
         self.classify(&self.encode(bag, pass), pass)
     }
 
-    pub fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
-        self.model.patch_scores(&self.stem(bag), pass)
+    /// The logits, and each patch's score.
+    pub fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        self.model.explain(&self.stem(bag), pass)
+    }
+
+    pub fn has_attention(&self) -> bool {
+        self.model.has_attention()
     }
 
     /// `[patches, classes]`, if the network was built for RankMix or its model classifies patches anyway.

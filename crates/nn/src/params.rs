@@ -47,7 +47,8 @@ impl Init {
 pub struct Scope<'a> {
     made: &'a RefCell<Vec<(String, Tensor)>>,
     prefix: String,
-    key: Key,
+    /// `None` while parameters are only counted.
+    key: Option<Key>,
     device: Device,
 }
 
@@ -58,7 +59,10 @@ impl Scope<'_> {
 
     pub fn param(&self, name: &str, shape: &[i64], init: Init) -> Tensor {
         let name = format!("{}{name}", self.prefix);
-        let tensor = init.draw(shape, self.key.child(&name)).to(self.device).detach().set_requires_grad(true);
+        let tensor = match self.key {
+            Some(key) => init.draw(shape, key.child(&name)).to(self.device).detach().set_requires_grad(true),
+            None => Tensor::from(0f32).expand(shape, false),
+        };
         let mut made = self.made.borrow_mut();
         assert!(made.iter().all(|(other, _)| *other != name), "two parameters are called {name}");
         made.push((name, tensor.shallow_clone()));
@@ -83,8 +87,15 @@ impl Parameters {
     /// Runs `build`, and gathers the parameters that it made.
     pub fn collect<T>(key: Key, device: Device, build: impl FnOnce(&Scope) -> T) -> (T, Self) {
         let made = RefCell::default();
-        let built = build(&Scope { made: &made, prefix: String::new(), key, device });
+        let built = build(&Scope { made: &made, prefix: String::new(), key: Some(key), device });
         (built, Self::flatten(made.into_inner()))
+    }
+
+    /// The values that `build` would make, without making them.
+    pub fn count<T>(build: impl FnOnce(&Scope) -> T) -> usize {
+        let made = RefCell::default();
+        build(&Scope { made: &made, prefix: String::new(), key: None, device: Device::Cpu });
+        made.into_inner().iter().map(|(_, tensor)| tensor.numel()).sum()
     }
 
     pub fn flatten(mut named: Vec<(String, Tensor)>) -> Self {

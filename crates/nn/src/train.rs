@@ -1,11 +1,14 @@
 //! The one training loop, for every model and augmentation.
 
+use std::time::{Duration, Instant};
+
 use anyhow::{Context, Result, anyhow, ensure};
 use milbench_core::{
+    atomic::Unwritable,
     random::Key,
-    run::{Example, RunRecord, RunSpec, SelectedEpoch},
-    selection::{Leaderboard, Validation},
-    task::Prediction,
+    run::{EpochRecord, Example, Origin, RunSpec},
+    selection::Leaderboard,
+    store::{self, RunFolder},
 };
 use rand::seq::SliceRandom;
 use tch::{Kind, Tensor};
@@ -19,95 +22,165 @@ use crate::{
     device::Device,
     model::Pass,
     network::{Network, Shape},
+    weights::{Selected, Trained},
 };
 
-/// The last pretraining that was done on some bags and device, and its best weights, for the next run to reuse.
-#[derive(Default)]
-pub struct Pretrained(Option<(RunSpec, Tensor)>);
+/// Raise it with any change to the loop, the optimiser or an augmentation that gives the same settings other weights.
+/// Stored runs are then trained again.
+pub const VERSION: u32 = 1;
 
-/// Trains one run, calling `after_epoch` as it goes, and predicts the test slides at the best epochs.
-pub fn train(
-    bags: &Bags,
-    run: &RunSpec,
-    device: Device,
-    Pretrained(pretrained): &mut Pretrained,
-    after_epoch: &mut dyn FnMut(),
-) -> Result<RunRecord> {
-    let trainer = Trainer::new(bags, run, device)?;
-    let weights = &trainer.network.parameters;
-    if let Some(settings) = run.settings.pretraining() {
-        let wanted = RunSpec { settings, ..run.clone() };
-        let start = match pretrained.take() {
-            Some((done, start)) if done == wanted => start,
-            _ => trainer.fit(&Plain, run.key().child("pretrain"), after_epoch)?.swap_remove(0).1.weights,
-        };
-        weights.restore(&start);
-        *pretrained = Some((wanted, start));
-    }
-    let objective = augment::objective(&run.settings, &run.train);
-    let best = trainer.fit(objective.as_ref(), run.key().child("train"), after_epoch)?;
-    let selected = best.into_iter().map(|(validation, checkpoint)| {
-        weights.restore(&checkpoint.weights);
-        Ok(SelectedEpoch { epoch: checkpoint.epoch, validation, test: trainer.predict(&run.test)? })
-    });
-    Ok(RunRecord { selected: selected.collect::<Result<_>>()? })
+/// Where a run is kept.
+pub struct Keeping {
+    pub folder: RunFolder,
+    /// For the first of two stages, which other runs may share.
+    pub pretraining: Option<RunFolder>,
+    /// A checkpoint is written after the first epoch that ends this long after the last one.
+    pub checkpoint_every: Duration,
 }
 
-struct Checkpoint {
-    epoch: u32,
-    weights: Tensor,
+/// Where training stands: after each epoch, and once before a stage's first.
+pub struct Status<'a> {
+    pub is_pretraining: bool,
+    /// The stage so far.
+    pub curve: &'a [EpochRecord],
+    /// False for epochs that were found in the store.
+    pub was_trained: bool,
 }
 
-pub(crate) struct Trainer<'a> {
-    run: &'a RunSpec,
-    pub network: Network,
-    feed: Feed<'a>,
+type Watch<'a> = &'a mut dyn FnMut(Status);
+
+pub struct Trainer<'a> {
+    pub(crate) run: &'a RunSpec,
+    pub(crate) network: Network,
+    pub(crate) feed: Feed<'a>,
     criterion: Criterion,
+    device: Device,
+}
+
+/// One pass through the epochs, with a fresh optimiser and schedule.
+struct Stage<'a> {
+    objective: &'a dyn Objective,
+    key: Key,
+    folder: &'a RunFolder,
+    best_epochs: usize,
+    is_pretraining: bool,
+    checkpoint_every: Duration,
 }
 
 impl<'a> Trainer<'a> {
     pub fn new(bags: &'a Bags, run: &'a RunSpec, device: Device) -> Result<Self> {
-        let device = device.tch();
-        let shape = Shape { dim: bags.dim() as i64, width: run.width.into(), outputs: run.task.outputs() as i64 };
-        let network = Network::new(&run.settings, shape, run.key().child("init"), device)
+        let shape = Shape::of(&run.settings, bags.dim(), &run.task);
+        let network = Network::new(&run.settings, shape, run.key().child("init"), device.tch())
             .map_err(|fault| anyhow!(fault.message))?;
-        let criterion = Criterion::new(&run.task, run.settings.train.loss, device);
-        Ok(Self { run, network, feed: Feed::new(bags, run, device), criterion })
+        let criterion = Criterion::new(&run.task, run.settings.train.loss, device.tch());
+        Ok(Self { run, network, feed: Feed::new(bags, run, device.tch()), criterion, device })
     }
 
-    pub fn optimiser(&self) -> Adam {
+    pub(crate) fn optimiser(&self) -> Adam {
         Adam::new(&self.network.parameters, self.run.settings.train.weight_decay.0)
     }
 
-    /// One stage, with a fresh optimiser and schedule. Gives its best epochs, best first.
-    fn fit(
-        &self,
-        objective: &dyn Objective,
-        key: Key,
-        after_epoch: &mut dyn FnMut(),
-    ) -> Result<Vec<(Validation, Checkpoint)>> {
-        let RunSpec { settings, task, train, val, .. } = self.run;
-        let (val_slides, val_labels): (Vec<_>, Vec<_>) =
-            val.iter().map(|example| (example.slide, example.label)).unzip();
-        let mut adam = self.optimiser();
-        let mut best = Leaderboard::new(settings.train.best_epochs.get() as usize);
-        for epoch in 0..settings.train.epochs.get() {
-            let key = key.child(epoch);
-            let mut order = train.clone();
-            order.shuffle(&mut key.child("order").rng());
-            let loss = self.steps(objective, &mut adam, &order, epoch, key);
-            ensure!(loss.is_finite(), "the training loss became {loss} in epoch {epoch}");
-            let validation =
-                task.validate(&val_labels, &self.predict(&val_slides)?).context("the validation AUC is undefined")?;
-            best.offer(validation, || Checkpoint { epoch, weights: self.network.parameters.snapshot() });
-            after_epoch();
+    /// Gives the run's selected epochs, training only what the store does not hold.
+    pub fn train(&self, keeping: &Keeping, watch: Watch) -> Result<Trained> {
+        let (RunSpec { settings, train, .. }, key) = (self.run, self.run.key());
+        let objective = augment::objective(settings, train);
+        let main = Stage {
+            objective: objective.as_ref(),
+            key: key.child("train"),
+            folder: &keeping.folder,
+            best_epochs: settings.train.best_epochs.get() as usize,
+            is_pretraining: false,
+            checkpoint_every: keeping.checkpoint_every,
+        };
+        let stored = self.stored(&keeping.folder);
+        if let (None, Some(folder)) = (&stored, &keeping.pretraining) {
+            let _lock = folder.lock(true)?;
+            let key = key.child("pretrain");
+            let first = Stage { objective: &Plain, key, folder, best_epochs: 1, is_pretraining: true, ..main };
+            self.network.parameters.restore(&self.fit(&first, self.stored(folder), watch)?.selected[0].weights);
         }
-        Ok(best.into_entries())
+        self.fit(&main, stored, watch)
+    }
+
+    fn stored(&self, folder: &RunFolder) -> Option<Trained> {
+        let load = |path: std::path::PathBuf| Trained::load(&path, &self.network.parameters, self.device.tch());
+        load(folder.weights()).or_else(|| load(folder.checkpoint()))
+    }
+
+    /// Every random choice of an epoch follows from its number, so going on from a checkpoint changes no digit.
+    fn fit(&self, stage: &Stage, stored: Option<Trained>, watch: Watch) -> Result<Trained> {
+        let (parameters, is_pretraining) = (&self.network.parameters, stage.is_pretraining);
+        let (mut adam, mut best, mut curve) = (self.optimiser(), Leaderboard::new(stage.best_epochs), Vec::new());
+        watch(Status {
+            is_pretraining,
+            curve: stored.as_ref().map_or(&[], |stored| &stored.curve),
+            was_trained: false,
+        });
+        if let Some(mut stored) = stored {
+            let Some((latest, state)) = stored.unfinished.take() else { return Ok(stored) };
+            parameters.restore(&latest);
+            (adam.state, curve) = (state, stored.curve);
+            stored.selected.into_iter().for_each(|each| best.offer(each.validation, || (each.epoch, each.weights)));
+        }
+        let so_far = |best: &Leaderboard<(u32, Tensor)>, curve: &[EpochRecord], unfinished| {
+            let selected = best.entries().iter().map(|&(validation, (epoch, ref weights))| Selected {
+                epoch,
+                validation,
+                weights: weights.shallow_clone(),
+            });
+            let origin = Origin {
+                device: self.device.to_string(),
+                threads: tch::get_num_threads() as usize,
+                weights: String::new(),
+            };
+            Trained { selected: selected.collect(), curve: curve.to_vec(), unfinished, origin }
+        };
+
+        let (epochs, mut saved) = (self.run.settings.train.epochs.get(), Instant::now());
+        for epoch in curve.len() as u32..epochs {
+            let record = self.epoch(stage, &mut adam, epoch)?;
+            best.offer(record.validation, || (epoch, parameters.snapshot()));
+            curve.push(record);
+            if saved.elapsed() >= stage.checkpoint_every && epoch + 1 < epochs {
+                let unfinished = Some((parameters.flat.shallow_clone(), adam.state.shallow_clone()));
+                so_far(&best, &curve, unfinished).save(&stage.folder.checkpoint(), parameters)?;
+                saved = Instant::now();
+            }
+            watch(Status { is_pretraining, curve: &curve, was_trained: true });
+        }
+        let mut trained = so_far(&best, &curve, None);
+        trained.save(&stage.folder.weights(), parameters)?;
+        store::remove(&stage.folder.checkpoint()).map_err(Unwritable::from)?;
+        Ok(trained)
+    }
+
+    fn epoch(&self, stage: &Stage, adam: &mut Adam, epoch: u32) -> Result<EpochRecord> {
+        let (RunSpec { task, train, val, .. }, key) = (self.run, stage.key.child(epoch));
+        let mut order = train.clone();
+        order.shuffle(&mut key.child("order").rng());
+        let loss = self.steps(stage.objective, adam, &order, epoch, key);
+        ensure!(loss.is_finite(), "the training loss became {loss} in epoch {epoch}");
+
+        let (slides, labels): (Vec<_>, Vec<_>) = val.iter().map(|example| (example.slide, example.label)).unzip();
+        let (predictions, scores) = self.predict(&slides, !stage.is_pretraining)?;
+        let validation = task.validate(&labels, &predictions).context("the validation AUC is undefined")?;
+        Ok(EpochRecord {
+            train_loss: loss / order.len() as f64,
+            validation,
+            attention: scores.map(|top| top.summary()),
+        })
     }
 
     /// One step for each slide of `order`. Gives the summed loss, which is all that is read back from the device.
-    pub fn steps(&self, objective: &dyn Objective, adam: &mut Adam, order: &[Example], epoch: u32, key: Key) -> f64 {
-        let Self { run, network, feed, criterion } = self;
+    pub(crate) fn steps(
+        &self,
+        objective: &dyn Objective,
+        adam: &mut Adam,
+        order: &[Example],
+        epoch: u32,
+        key: Key,
+    ) -> f64 {
+        let Self { run, network, feed, criterion, .. } = self;
         let (lr, subsample) = (run.settings.train.schedule().lr_at(epoch), run.settings.augment.subsample);
         let (streams, model_key) = (&mut Streams::new(key), key.child("model"));
         let mut total = Tensor::zeros([], (Kind::Float, network.parameters.flat.device()));
@@ -120,29 +193,5 @@ impl<'a> Trainer<'a> {
             total += loss.detach();
         }
         total.double_value(&[])
-    }
-
-    /// Predictions on whole bags. What a model draws at random follows from the run and the slide's id alone.
-    pub fn predict(&self, slides: &[usize]) -> Result<Vec<Prediction>> {
-        let _no_grad = tch::no_grad_guard();
-        let key = self.run.key().child("predict");
-        let mut pass = Pass::evaluation(key.rng());
-        // Filled in place: small tensors that outlive each bag's large ones would fragment the heap.
-        let shape = [slides.len() as i64, self.run.task.outputs() as i64];
-        let logits = Tensor::empty(shape, (Kind::Double, self.network.parameters.flat.device()));
-        for (row, &slide) in slides.iter().enumerate() {
-            pass.reseed(key.child(self.feed.bags.id(slide)).rng());
-            logits.get(row as i64).copy_(&self.network.logits(&self.feed.get(slide, None), &mut pass));
-        }
-        let logits = Vec::<f64>::try_from(logits.view(-1))?;
-        let predictions = logits.chunks(self.run.task.outputs()).zip(slides).map(|(logits, &slide)| {
-            ensure!(
-                logits.iter().all(|logit| logit.is_finite()),
-                "the logits of slide {} are not finite",
-                self.feed.bags.id(slide)
-            );
-            Ok(self.run.task.predict(logits))
-        });
-        predictions.collect()
     }
 }

@@ -30,7 +30,9 @@ fn gives_logits_and_patch_scores_for_a_bag_of_any_size() {
             let logits = network.logits(&bag(patches), &mut evaluation());
             assert_eq!(logits.size(), [3], "{model}");
             assert!(largest(&logits).is_finite(), "{model}");
-            let scores = network.patch_scores(&bag(patches), &mut evaluation());
+            let bag = bag(patches);
+            let (explained, scores) = network.explain(&bag, &mut evaluation());
+            assert_close(&explained, &network.logits(&bag, &mut evaluation()), model);
             assert_eq!(scores.size(), [patches], "{model}");
             assert!(scores.min().double_value(&[]) >= 0.0, "{model}");
             assert!((scores.sum(None).double_value(&[]) - 1.0).abs() < 1e-4, "{model}");
@@ -101,7 +103,7 @@ fn repeats_with_the_same_seed_under_every_augmentation_and_on_tiny_bags() {
         let mut records = Vec::new();
         for augment in augments {
             let mut run = cohort.run(json!({"model": model, "augment": augment, "train": {"epochs": 2}}));
-            run.width = DIM as u32 / 2;
+            run.settings.width = milbench_core::spec::Count::new(DIM as u32 / 2);
             let record = cohort.train(&run);
             // Only on the CPU is the order of sums fixed.
             assert!(device() != milbench_nn::device::Device::Cpu || cohort.train(&run) == record, "{model} {augment}");
@@ -110,5 +112,20 @@ fn repeats_with_the_same_seed_under_every_augmentation_and_on_tiny_bags() {
             assert_ne!(cohort.train(&run), record, "{model} {augment}");
             records.push(record);
         }
+    }
+}
+
+#[test]
+fn a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one() {
+    let cohort = Planted::new(8, 2, |slide| 3 + slide);
+    for model in Registry.names() {
+        let augment = json!({"subsample": 0.5, "rankmix": {"dropout": 0.2}});
+        let run = cohort.run(json!({"model": model, "augment": augment, "train": {"epochs": 3, "best_epochs": 2}}));
+        let kept = tempfile::tempdir().unwrap();
+        let attempt =
+            || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cohort.try_train(&run, kept.path(), 2)));
+        // Two epochs at a time; a stage's last is kept only with its weights, after the watcher has been told.
+        let (resumed, _) = (0..6).find_map(|_| attempt().ok()).unwrap().unwrap();
+        assert!(device() != milbench_nn::device::Device::Cpu || resumed == cohort.train(&run), "{model}");
     }
 }

@@ -106,7 +106,7 @@ impl Golden {
     fn check_patch_scores(&self, network: &Network) {
         for case in self.cases() {
             self.check(
-                &network.patch_scores(self.get(&format!("{case}.x")), &mut evaluation()),
+                &network.explain(self.get(&format!("{case}.x")), &mut evaluation()).1,
                 &format!("{case}.attention"),
             );
         }

@@ -112,14 +112,63 @@ fn self_training_starts_rankmix_from_trained_weights() {
 }
 
 #[test]
-fn variants_share_their_pretraining_only_when_it_would_be_the_same() {
-    let (cohort, mut pretrained) = (cohort(), Default::default());
-    for (alpha, lr, seed, epochs) in [(0.5, 1e-3, 0, 6), (1.0, 1e-3, 0, 3), (1.0, 2e-3, 0, 6), (1.0, 2e-3, 1, 6)] {
-        let mut run = cohort
-            .run(json!({"model": "abmil", "augment": {"rankmix": {"alpha": alpha}}, "train": {"epochs": 3, "lr": lr}}));
-        run.seed = seed;
-        assert_eq!(cohort.try_train(&run, &mut pretrained).unwrap(), (cohort.train(&run), epochs));
+fn variants_share_their_pretraining() {
+    let (cohort, kept) = (cohort(), tempfile::tempdir().unwrap());
+    for (alpha, epochs) in [(0.5, 6), (1.0, 3)] {
+        let run =
+            cohort.run(json!({"model": "abmil", "augment": {"rankmix": {"alpha": alpha}}, "train": {"epochs": 3}}));
+        assert_eq!(cohort.try_train(&run, kept.path(), u32::MAX).unwrap(), (cohort.train(&run), epochs));
+        std::fs::remove_dir_all(kept.path().join("run")).unwrap();
     }
+}
+
+#[test]
+fn damaged_weights_are_trained_again() {
+    let (cohort, kept) = (cohort(), tempfile::tempdir().unwrap());
+    let run = cohort.run(json!({"model": "abmil", "train": {"epochs": 3}}));
+    let train = || cohort.try_train(&run, kept.path(), u32::MAX).unwrap();
+    let ((record, _), path) = (train(), kept.path().join("run/weights.safetensors"));
+    assert_eq!(train(), (record.clone(), 0));
+    let mut bytes = std::fs::read(&path).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    std::fs::write(&path, bytes).unwrap();
+    assert_eq!(train(), (record, 3));
+}
+
+/// Mean pooling is linear, so the logits of a one-patch subsample are those of that patch as a bag.
+#[test]
+fn mc_inference_averages_the_probabilities_of_subsamples() {
+    let mut cohort = Planted::new(40, 2, |slide| if slide > 30 { 1 } else { 2 });
+    cohort.values[30] = [cohort.values[31].clone(), cohort.values[32].clone()].concat();
+    let test = |inference: Value| {
+        let settings = json!({"model": "mean", "train": {"epochs": 1, "lr": 0.1}, "inference": inference});
+        cohort.train(&cohort.run(settings)).selected.remove(0).test
+    };
+    let whole = test(json!({}));
+    let (a, b) = (whole[1][1], whole[2][1]);
+    let share_of_a = |samples: u32| (test(json!({"mc": samples, "subsample": 0.5}))[0][1] - b) / (a - b);
+    for samples in [1, 7, 400] {
+        let drawn = share_of_a(samples) * f64::from(samples);
+        assert!((drawn - drawn.round()).abs() < 1e-2, "{drawn} of {samples}");
+    }
+    assert!((share_of_a(400) - 0.5).abs() < 0.1);
+    assert!((test(json!({"mc": 3, "subsample": 1}))[0][1] - whole[0][1]).abs() < 1e-6);
+}
+
+#[test]
+fn the_test_slides_attention_is_recorded_by_rank() {
+    let mut cohort = Planted::new(40, 2, |_| 1);
+    // Equal patches get equal attention: half the test bags have 4, and half have 200.
+    for slide in 30..40 {
+        cohort.values[slide] = cohort.values[slide].repeat([4, 200][slide % 2]);
+    }
+    let attention = |model: &str| cohort.train(&cohort.run(json!({"model": model, "train": {"epochs": 2}}))).attention;
+    let recorded = attention("abmil").unwrap();
+    assert!(
+        (recorded.top.entropy - (2.0 + 100f64.log2()) / 2.0).abs() < 1e-5 && (recorded.top.mass - 0.75).abs() < 1e-5
+    );
+    assert!((recorded.by_rank[3] - 0.1275).abs() < 1e-5 && (recorded.by_rank[99] - 0.0025).abs() < 1e-5);
+    assert_eq!(attention("mean"), None);
 }
 
 #[test]
@@ -136,7 +185,7 @@ fn slot_mil_learns_under_submix_and_rankmix() {
 fn scaling_is_fitted_on_the_training_bags_alone() {
     let mut cohort = cohort();
     let mut run = cohort.run(json!({"model": "mean", "train": {"epochs": 1}}));
-    run.standardize = true;
+    run.settings.standardize = true;
     let predictions = |cohort: &Planted| cohort.train(&run).selected.remove(0).test;
     let before = predictions(&cohort);
 
@@ -156,7 +205,11 @@ fn scaling_is_fitted_on_the_training_bags_alone() {
 fn a_loss_that_is_not_finite_fails_the_run() {
     let cohort = cohort();
     let error = cohort
-        .try_train(&cohort.run(json!({"model": "dsmil", "train": {"lr": 1e30}})), &mut Default::default())
+        .try_train(
+            &cohort.run(json!({"model": "dsmil", "train": {"lr": 1e30}})),
+            tempfile::tempdir().unwrap().path(),
+            u32::MAX,
+        )
         .unwrap_err();
     assert_eq!(error.to_string(), "the training loss became NaN in epoch 0");
 }

@@ -1,42 +1,55 @@
-//! From finished runs to tables, CSV files and plots.
+//! From stored runs to tables, CSV files and plots.
+//!
+//! Each function takes the `parts` of one experiment: its results on one cohort, or on several for a table that spans them.
 
 mod clam;
 mod csv_files;
-mod figure;
-mod fold_plot;
 mod notes;
+mod plots;
+mod published;
 mod results;
 mod sheet;
 mod table;
+mod tensorboard;
+mod text;
 
 use anyhow::Result;
 pub use clam::clam_files;
+use milbench_core::spec::Figure;
 pub use notes::class_counts;
+pub use plots::plots;
 pub use results::{Outcome, Results, RowResults, Slide, Trial, VariantResults};
-pub use table::{align, with_commas};
+pub use tensorboard::EventFile;
+pub use text::{align, with_commas};
 
 /// A file's name and contents.
 pub type File = (String, Vec<u8>);
 
-impl Results {
-    /// The table and its notes, for a terminal.
-    pub fn text(&self) -> String {
-        table::render(self, milbench_core::problem::plain)
-    }
+const PUBLISHED: &str = "published.csv";
 
-    /// What belongs in the results folder.
-    pub fn tables(&self) -> Result<Vec<File>> {
-        Ok(vec![
-            ("predictions.csv".into(), csv_files::predictions(self)?),
-            ("runs.csv".into(), csv_files::runs(self)?),
-            ("splits.csv".into(), csv_files::splits(self)?),
-            ("summary.csv".into(), csv_files::summary(self)?),
-            ("table.md".into(), table::render(self, table::markdown).into()),
-        ])
-    }
+/// The table and its notes, for a terminal.
+pub fn text(parts: &[Results]) -> String {
+    table::render(parts, milbench_core::problem::plain) + "\n"
+}
 
-    /// What belongs in the plots folder.
-    pub fn plots(&self) -> Result<Vec<File>> {
-        figure::files("folds", fold_plot::draw(self)?, csv_files::plotted_folds(self)?)
+/// What belongs in the results folder. That of several cohorts leaves the runs to each cohort's own.
+pub fn tables(parts: &[Results]) -> Result<Vec<File>> {
+    let mut files = vec![
+        ("summary.csv".into(), csv_files::summary(parts)?),
+        ("table.md".into(), table::render(parts, text::markdown).into()),
+    ];
+    files.extend(published::csv(parts)?.map(|csv| (PUBLISHED.into(), csv)));
+    if let [results] = parts {
+        files.push(("predictions.csv".into(), csv_files::predictions(results)?));
+        files.push(("runs.csv".into(), csv_files::runs(results)?));
+        files.push(("splits.csv".into(), csv_files::splits(results)?));
     }
+    Ok(files)
+}
+
+/// The files that only some layouts have.
+pub fn optional_files() -> impl Iterator<Item = String> {
+    let figures =
+        Figure::ALL.into_iter().flat_map(|figure| plots::FORMATS.map(|format| format!("{}.{format}", figure.name())));
+    figures.chain([PUBLISHED.into()])
 }

@@ -1,17 +1,25 @@
 //! Writing CSV.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 use anyhow::Result;
 
 /// Builds a table cell by cell.
-pub struct Sheet(csv::Writer<Vec<u8>>);
+pub struct Sheet {
+    writer: csv::Writer<Vec<u8>>,
+    cell: String,
+}
 
 impl Sheet {
     pub fn new(header: impl IntoIterator<Item = String>) -> Result<Self> {
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(header)?;
-        Ok(Self(writer))
+        let mut sheet = Self::continuation();
+        sheet.writer.write_record(header)?;
+        Ok(sheet)
+    }
+
+    /// Rows without a header.
+    pub fn continuation() -> Self {
+        Self { writer: csv::Writer::from_writer(Vec::new()), cell: String::new() }
     }
 
     /// Users' text. A leading apostrophe keeps a spreadsheet from running it as a formula.
@@ -21,7 +29,9 @@ impl Sheet {
     }
 
     pub fn number(&mut self, number: impl Display) -> Result<&mut Self> {
-        self.0.write_field(number.to_string())?;
+        self.cell.clear();
+        write!(self.cell, "{number}")?;
+        self.writer.write_field(&self.cell)?;
         Ok(self)
     }
 
@@ -30,11 +40,11 @@ impl Sheet {
     }
 
     pub fn end_row(&mut self) -> Result<()> {
-        Ok(self.0.write_record(None::<&[u8]>)?)
+        Ok(self.writer.write_record(None::<&[u8]>)?)
     }
 
     pub fn finish(self) -> Result<Vec<u8>> {
-        Ok(self.0.into_inner()?)
+        Ok(self.writer.into_inner()?)
     }
 }
 

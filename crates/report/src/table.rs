@@ -1,48 +1,18 @@
-//! The results table, as aligned Markdown.
+//! The results table, as aligned Markdown: a group of columns for each cohort, and for each kind of inference if asked.
 
-use milbench_core::{problem::plain, task::metrics::Metric};
-use unicode_width::UnicodeWidthStr;
+use std::collections::{HashMap, HashSet};
 
-use crate::{Results, RowResults, notes, results::Spread};
+use crate::{
+    Results, RowResults, notes, published,
+    text::{UNDEFINED, align, heading, mean_and_sd, three_digits, with_commas, with_unit},
+};
 
-const UNDEFINED: &str = "n/a";
+type Escape = fn(&str) -> String;
 
-pub fn markdown(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in plain(text).chars() {
-        if r"\`*_[]<>|&~$".contains(character) {
-            escaped.push('\\');
-        }
-        escaped.push(character);
-    }
-    escaped
-}
-
-pub fn render(results: &Results, escape: fn(&str) -> String) -> String {
-    let column = |header: &str, cell: &dyn Fn(&RowResults) -> Option<String>| -> Vec<String> {
-        let cells = results.rows.iter().map(|row| cell(row).unwrap_or_else(|| UNDEFINED.into()));
-        std::iter::once(header.to_owned()).chain(cells).collect()
-    };
-    let mut columns = vec![column("Method", &|row| Some(escape(&label(row))))];
-    columns.extend(Metric::ALL.map(|metric| column(&heading(metric), &|row| mean_and_sd(results.spread(row, metric)))));
-    if results.rows.iter().any(|row| row.timing.is_some()) {
-        columns.push(column("Train s", &|row| row.seconds().map(|timing| three_digits(timing.train_s))));
-        columns.push(column("Infer s", &|row| row.seconds().map(|timing| three_digits(timing.infer_s))));
-    }
-    columns.push(column("MACs", &|row| row.size().map(|size| with_unit(size.macs))));
-    columns.push(column("Executed", &|row| row.size().map(|size| with_unit(size.macs_executed))));
-    columns.push(column("Params", &|row| row.size().map(|size| with_commas(size.params))));
-
-    let mut text = format!("# {}\n\n", escape(&notes::title(results)));
-    for line in notes::warnings(results) {
-        text += &format!("{}\n\n", escape(&line));
-    }
-    text += &align(&columns);
-    text += "\n";
-    for note in notes::footnotes(results) {
-        text += &format!("- {}\n", escape(&note));
-    }
-    text
+/// Columns under one heading.
+struct Group<'a> {
+    name: String,
+    rows: HashMap<&'a str, &'a RowResults>,
 }
 
 /// The row's name, and its failures if it has any.
@@ -53,54 +23,79 @@ pub fn label(row: &RowResults) -> String {
     }
 }
 
-pub fn heading(metric: Metric) -> String {
-    format!("{} {}", metric.key().to_uppercase(), if metric.higher_is_better() { "↑" } else { "↓" })
+fn line_of<'a>(results: &Results, row: &'a RowResults) -> &'a str {
+    if results.layout.across.is_some() { &row.trained_as } else { &row.name }
 }
 
-/// The first column to the left, the others to the right.
-pub fn align(columns: &[Vec<String>]) -> String {
-    let mut lines = vec![String::from("|"); columns[0].len() + 1];
-    for (index, cells) in columns.iter().enumerate() {
-        let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
-        let pad = |cell: &String| {
-            let gap = " ".repeat(width - cell.width());
-            if index == 0 { format!(" {cell}{gap} |") } else { format!(" {gap}{cell} |") }
+fn groups(parts: &[Results]) -> Vec<Group<'_>> {
+    let mut groups = Vec::<Group>::new();
+    for (results, row) in parts.iter().flat_map(|results| results.rows.iter().map(move |row| (results, row))) {
+        let inference = results
+            .layout
+            .across
+            .map(|_| row.settings().monte_carlo().map_or("Whole bags".into(), |mc| format!("MC K={}", mc.samples)));
+        let cohort = (parts.len() > 1).then(|| results.cohort.clone());
+        let name = cohort.into_iter().chain(inference).collect::<Vec<_>>().join(", ");
+        let place = groups.iter().position(|group| group.name == name).unwrap_or(groups.len());
+        groups.extend((place == groups.len()).then(|| Group { name, rows: HashMap::new() }));
+        groups[place].rows.insert(line_of(results, row), row);
+    }
+    groups
+}
+
+pub fn render(parts: &[Results], escape: Escape) -> String {
+    let mut text = format!("# {}\n\n", escape(&notes::title(parts)));
+    for line in notes::warnings(parts) {
+        text += &format!("{}\n\n", escape(&line));
+    }
+    text += &(align(&columns(parts, escape)) + "\n");
+    for note in notes::footnotes(parts) {
+        text += &format!("- {}\n", escape(&note));
+    }
+    text + &published::render(parts, escape)
+}
+
+fn columns(parts: &[Results], escape: Escape) -> Vec<Vec<String>> {
+    let (layout, groups, mut seen) = (&parts[0].layout, groups(parts), HashSet::new());
+    let names = parts.iter().flat_map(|results| results.rows.iter().map(|row| line_of(results, row)));
+    // `None` is a rule.
+    let mut lines: Vec<Option<&str>> = Vec::new();
+    for name in names.filter(|name| seen.insert(*name)) {
+        let is_ruled = !lines.is_empty() && layout.rules.iter().any(|rule| rule.0 == name);
+        lines.extend(is_ruled.then_some(None).into_iter().chain([Some(name)]));
+    }
+    let is_grouped = groups.len() > 1;
+    let column = |above: &str, header: &str, cell: &dyn Fn(&str) -> String| -> Vec<String> {
+        let headers = is_grouped.then(|| escape(above)).into_iter().chain([header.to_owned()]);
+        headers.chain(lines.iter().map(|line| line.map(cell).unwrap_or_default())).collect()
+    };
+
+    let name = |line: &str| escape(&if is_grouped { line.to_owned() } else { label(groups[0].rows[line]) });
+    let mut columns = vec![column("", "Method", &name)];
+    for group in &groups {
+        let first = columns.len();
+        let mut add = |header: &str, cell: &dyn Fn(&RowResults) -> Option<String>| {
+            let is_first = columns.len() == first;
+            let cell = |line: &str| {
+                let Some(row) = group.rows.get(line) else { return String::new() };
+                let failed = Some(row.failed()).filter(|&failed| failed > 0 && is_grouped && is_first);
+                let failed = failed.map(|failed| format!("({failed} of {} runs failed) ", row.trials.len()));
+                failed.unwrap_or_default() + &cell(row).unwrap_or_else(|| UNDEFINED.into())
+            };
+            columns.push(column(if is_first { &group.name } else { "" }, header, &cell));
         };
-        let mut padded: Vec<String> = cells.iter().map(pad).collect();
-        padded.insert(1, format!("{}{}|", "-".repeat(width + 1), if index == 0 { '-' } else { ':' }));
-        lines.iter_mut().zip(padded).for_each(|(line, cell)| *line += &cell);
+        for &metric in &layout.metrics {
+            add(&heading(metric), &|row| mean_and_sd(row.spread(metric)));
+        }
+        if group.rows.values().any(|row| row.timing.is_some()) {
+            add("Train s", &|row| row.seconds().map(|timing| three_digits(timing.train_s)));
+            add("Infer s", &|row| row.seconds().map(|timing| three_digits(timing.infer_s)));
+        }
+        if layout.costs {
+            add("MACs", &|row| row.size().map(|size| with_unit(size.macs)));
+            add("Executed", &|row| row.size().map(|size| with_unit(size.macs_executed)));
+            add("Params", &|row| row.size().map(|size| with_commas(size.params)));
+        }
     }
-    lines.join("\n") + "\n"
-}
-
-fn mean_and_sd(Spread { mean, sd }: Spread) -> Option<String> {
-    Some(format!("{:.3}{}", mean?, sd.map(|sd| format!(" ± {sd:.3}")).unwrap_or_default()))
-}
-
-fn three_digits(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
-    format!("{value:.decimals$}")
-}
-
-fn with_unit(number: u64) -> String {
-    match [(1e12, "T"), (1e9, "G"), (1e6, "M")].into_iter().find(|&(size, _)| number as f64 >= size) {
-        Some((size, unit)) => format!("{:.2}{unit}", number as f64 / size),
-        None => with_commas(number),
-    }
-}
-
-pub fn with_commas(number: u64) -> String {
-    if number < 1000 { number.to_string() } else { format!("{},{:03}", with_commas(number / 1000), number % 1000) }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_read_as_in_the_paper() {
-        assert_eq!([1024, 1_317_121_024, 50_307_031_552].map(with_unit), ["1,024", "1.32G", "50.31G"]);
-        assert_eq!(with_commas(1_005_033), "1,005,033");
-        assert_eq!([9.204, 123.4, 0.004_567].map(three_digits), ["9.20", "123", "0.00457"]);
-    }
+    columns
 }

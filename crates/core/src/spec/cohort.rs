@@ -3,16 +3,21 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_yaml::Value;
 
-use super::{Count, Document, Fault, Override, Rate, Scope, Text, check_folder_name, settings::Epochs, values::Texts};
+use super::{
+    Count, Document, Fault, Override, Rate, Scope, Text, check_folder_name,
+    settings::{Epochs, paper_width},
+    values::Texts,
+};
 use crate::problem::Result;
 
 /// Columns, each with the values that a row may have there.
 pub type Filter = IndexMap<Text, Texts>;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CohortSpec {
     pub name: Option<Text>,
@@ -23,18 +28,24 @@ pub struct CohortSpec {
     pub note: Option<String>,
     /// How to get the cohort, said when its files are missing.
     pub obtain: Option<String>,
+    /// The paper's name for these slides and features, as in `camelyon16/resnet50`.
+    pub published: Option<String>,
+    /// A folder with a file for each slide, or one file with all.
     pub features: PathBuf,
     /// Without them, the labels are those inside the feature file.
     pub labels: Option<LabelFiles>,
     #[serde(default)]
     pub columns: Columns,
     #[serde(default)]
+    #[schemars(with = "IndexMap<String, Derive>")]
     pub derive: IndexMap<Text, Derive>,
     #[serde(default, rename = "where")]
+    #[schemars(with = "IndexMap<String, Texts>")]
     pub keep: Filter,
     pub exclude: Option<Exclude>,
     /// Class names in order, each with the labels that it covers.
     #[serde(default)]
+    #[schemars(with = "IndexMap<String, Texts>")]
     pub classes: IndexMap<Text, Texts>,
     pub positive: Option<Text>,
     #[serde(default)]
@@ -50,10 +61,6 @@ pub struct CohortSpec {
     pub allow: Vec<Allow>,
     #[serde(default)]
     pub defaults: Defaults,
-}
-
-fn paper_width() -> Count<1, 8192> {
-    Count::new(512)
 }
 
 impl CohortSpec {
@@ -116,14 +123,14 @@ impl CohortSpec {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a file, a list of files, or a file for each class")]
 pub enum LabelFiles {
     One(PathBuf),
     /// Tables of slides, read as one, and at most one table of their patients.
     Several(Vec<PathBuf>),
     /// Each class's list of slides.
-    ByClass(IndexMap<Text, PathBuf>),
+    ByClass(#[schemars(with = "IndexMap<String, PathBuf>")] IndexMap<Text, PathBuf>),
 }
 
 impl LabelFiles {
@@ -137,7 +144,7 @@ impl LabelFiles {
 }
 
 /// Slides or patients to leave out.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a list of slides in brackets, or a file that lists them")]
 pub enum Exclude {
     Ids(Vec<Text>),
@@ -145,7 +152,7 @@ pub enum Exclude {
 }
 
 /// What one bag holds the patches of.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BagOf {
     #[default]
@@ -163,7 +170,7 @@ impl BagOf {
 }
 
 /// Headers of the label table, where they are not the usual ones.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Columns {
     pub slide: Option<Text>,
@@ -173,7 +180,7 @@ pub struct Columns {
 }
 
 /// A column computed from another, for tables that keep the patient or the centre inside the slide's name.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Derive {
     pub from: Text,
@@ -182,10 +189,11 @@ pub struct Derive {
     pub pattern: String,
     /// Replaces the values that it lists.
     #[serde(default)]
+    #[schemars(with = "IndexMap<String, Text>")]
     pub map: IndexMap<Text, Text>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SplitSpec {
     folds: Option<Count<2, 100>>,
@@ -193,6 +201,7 @@ pub struct SplitSpec {
     pub seed: u64,
     pub group: Grouping,
     /// The rows of a fixed test set.
+    #[schemars(with = "IndexMap<String, Texts>")]
     pub test: Filter,
     /// Splits that were made elsewhere: a file, or a folder of them. They take the place of `test`.
     pub files: Option<PathBuf>,
@@ -224,7 +233,7 @@ impl SplitSpec {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Grouping {
     Patient,
@@ -241,7 +250,7 @@ impl Grouping {
 }
 
 /// Findings that are accepted instead of stopping the run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Allow {
     /// Labelled slides without a feature file.
@@ -251,7 +260,7 @@ pub enum Allow {
 }
 
 /// The cohort's own settings, for any experiment.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Defaults {
     pub epochs: Option<Epochs>,

@@ -95,9 +95,11 @@ impl Document {
         Ok(Self { name, text, value, prefix: Vec::new() })
     }
 
-    /// The mapping under a top-level key, as a document of its own.
-    pub fn part(&self, key: &str) -> Self {
-        Self { value: self.value[key].clone(), prefix: vec![key.to_owned()], ..self.clone() }
+    /// The mapping under these keys and list indices, as a document of its own.
+    pub fn part(&self, path: &[&str]) -> Self {
+        let inner =
+            path.iter().fold(&self.value, |value, key| key.parse::<usize>().map_or(&value[key], |at| &value[at]));
+        Self { value: inner.clone(), prefix: path.iter().map(|&key| key.to_owned()).collect(), ..self.clone() }
     }
 
     pub fn has(&self, dotted_key: &str) -> bool {

@@ -3,8 +3,11 @@
 mod cohort;
 mod document;
 mod experiment;
+mod grid;
+mod layout;
 mod overrides;
 mod resolve;
+mod schema;
 mod settings;
 mod tree;
 mod values;
@@ -14,7 +17,10 @@ pub use cohort::{
 };
 pub use document::{Document, Fault, parse};
 pub use experiment::{DatasetRef, ExperimentSpec};
+pub use grid::{Coordinate, describe as describe_point};
+pub use layout::{Across, Figure, TableLayout};
 pub use overrides::{Override, Scope};
-pub use resolve::{Catalogue, ModelTraits, Row, Variant, resolve_rows};
-pub use settings::{Augment, Loss, RankMix, Settings, SlotMixup, Train};
+pub use resolve::{Catalogue, ModelTraits, Resolved, Row, Variant, resolve_rows};
+pub use schema::{cohort_schema, experiment_schema, schema_of};
+pub use settings::{Augment, Inference, Loss, MonteCarlo, RankMix, Settings, SlotMixup, Train};
 pub use values::{Count, Fraction, NonNegative, Positive, Rate, Text, check_folder_name};

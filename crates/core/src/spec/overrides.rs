@@ -8,7 +8,7 @@ use serde_yaml::Value;
 use super::{CohortSpec, Document, ExperimentSpec, Fault, parse, tree};
 use crate::problem::{Problem, Result, suggest};
 
-const METHOD_KEYS: &[&str] = &["train", "options", "augment"];
+const METHOD_KEYS: &[&str] = &["train", "options", "augment", "inference"];
 
 /// Which part of the spec a key belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

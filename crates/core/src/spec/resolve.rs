@@ -4,21 +4,23 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
 use super::{
-    Defaults, Document, ExperimentSpec, Fault, Override, Scope, Settings, experiment::MethodSpec, parse, tree,
+    CohortSpec, Coordinate, Defaults, Document, ExperimentSpec, Fault, Override, Scope, Settings,
+    experiment::MethodSpec,
+    grid::{self, POINT_LIMIT, Point},
+    parse, tree,
 };
 use crate::problem::{Problem, Problems, Result, suggest};
-
-const GRID_LIMIT: usize = 10_000;
 
 /// The models that exist. They live with libtorch, so the program passes them in.
 pub trait Catalogue {
     fn names(&self) -> Vec<&'static str>;
     /// Checks a model's options and fills in their defaults.
     fn options(&self, model: &str, options: &Value) -> std::result::Result<Value, Fault>;
+    fn options_schema(&self, model: &str) -> serde_json::Value;
     fn traits(&self, model: &str) -> ModelTraits;
 }
 
@@ -34,31 +36,46 @@ pub struct ModelTraits {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Row {
     pub name: String,
+    /// The name without any MC inference, which rows that are side by side share.
+    #[serde(skip)]
+    pub trained_as: String,
     /// The name of the method that the row came from, without its grid point.
     #[serde(skip)]
     pub method: String,
     pub variants: Vec<Variant>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
-    /// The grid point; empty without a grid.
+    /// The grid point in words; empty without a grid.
     pub name: String,
+    pub point: Vec<Coordinate>,
     pub settings: Settings,
     /// Whether `--set` turned on an augmentation that the method's name does not promise.
-    #[serde(skip)]
     pub augmented_by_flag: bool,
+}
+
+#[derive(Debug)]
+pub struct Resolved {
+    pub rows: Vec<Row>,
+    /// The overrides that reached no method, by key. They are faults unless another experiment of the command uses them.
+    pub unused: Vec<(String, Problem)>,
 }
 
 pub fn resolve_rows(
     experiment: &ExperimentSpec,
     document: &Document,
-    defaults: &Defaults,
+    cohort: &CohortSpec,
     overrides: &[Override],
     catalogue: &dyn Catalogue,
-) -> Result<Vec<Row>> {
-    let overrides = overrides.iter().filter(|change| change.scope == Scope::Methods).collect();
-    let mut resolver = Resolver { experiment, document, defaults, overrides, catalogue, applied: HashSet::new() };
+) -> Result<Resolved> {
+    let mut resolver = Resolver { experiment, document, cohort, overrides, catalogue, applied: HashSet::new() };
+    let sizes = experiment.methods.iter().map(|method| grid::size(method, &|key| resolver.fixed(key).is_some()));
+    let points = sizes.fold(0, u128::saturating_add);
+    if points > POINT_LIMIT {
+        let fault = Fault::new(&["methods"], format!("the grids have {points} points; the limit is {POINT_LIMIT}"));
+        return Err(document.blame(fault.hint("split the experiment, or try fewer values")).into());
+    }
     let (mut rows, mut problems) = (Vec::<Row>::new(), Problems::default());
     let mut names = HashSet::new();
     for (index, method) in experiment.methods.iter().enumerate() {
@@ -74,77 +91,77 @@ pub fn resolve_rows(
             Err(problem) => problems.push(problem),
         }
     }
-    if problems.0.is_empty() {
-        problems.0.extend(resolver.unused_overrides(&rows));
-    }
-    problems.or(rows)
+    problems.or(Resolved { unused: resolver.unused_overrides(&rows), rows })
 }
 
 struct Resolver<'a> {
     experiment: &'a ExperimentSpec,
     document: &'a Document,
-    defaults: &'a Defaults,
-    overrides: Vec<&'a Override>,
+    cohort: &'a CohortSpec,
+    overrides: &'a [Override],
     catalogue: &'a dyn Catalogue,
     /// Keys of the overrides that reached some method.
     applied: HashSet<&'a str>,
 }
 
-/// One value for each key of a grid.
-type Point<'a> = Vec<(&'a str, &'a Value)>;
-
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
     fn rows(&mut self, index: usize, method: &MethodSpec) -> std::result::Result<Vec<Row>, Problem> {
-        let models = self.catalogue.names();
-        if !models.contains(&method.model.as_str()) {
-            let fault = Fault::new(&["model"], format!("unknown model `{}`", method.model));
-            return Err(self.blame_method(index, fault.hint(suggest(&method.model, &models))));
-        }
-        let name = method.name.as_ref().map_or(&method.model, |name| &name.0);
+        let points = grid::points(method, &|key| self.fixed(key).is_some());
         let mut variants = Vec::<Variant>::new();
-        for point in self.grid_points(method).map_err(|fault| self.blame_method(index, fault))? {
+        for point in points.map_err(|fault| self.blame_method(index, fault))? {
             variants.push(self.variant(index, method, &point)?);
         }
-        let row = |row_name: String, variants| Row { name: row_name, method: name.clone(), variants };
-        Ok(if method.select.is_some() || variants[0].name.is_empty() {
-            vec![row(name.clone(), variants)]
-        } else {
-            variants.into_iter().map(|variant| row(format!("{name} ({})", variant.name), vec![variant])).collect()
+        let fixed: Point = method.grid.keys().filter_map(|key| Some((key.as_str(), self.fixed(key)?))).collect();
+        let (fixed, unnamed) = (grid::coordinates(&fixed), method.model.as_deref().unwrap_or("{model}"));
+        let template = method.name.as_ref().map_or(unnamed, |name| &name.0);
+        let row = |point: &[Coordinate], variants: Vec<Variant>| {
+            let trained_as = grid::row_name(template, point, &fixed);
+            // A name that the spec gave to one kind of inference already says so.
+            let is_told = method.inference.contains_key("mc") && method.name.is_some() || template.contains("mc}");
+            let mc = variants[0].settings.monte_carlo().filter(|_| !is_told);
+            let name = mc.map_or_else(|| trained_as.clone(), |mc| format!("{trained_as} MC K={}", mc.samples));
+            Row { name, trained_as, method: grid::family_name(template), variants }
+        };
+        Ok(match method.select {
+            Some(_) => vec![row(&[], variants)],
+            None => variants.into_iter().map(|variant| row(&variant.point.clone(), vec![variant])).collect(),
         })
     }
 
-    fn grid_points<'m>(&self, method: &'m MethodSpec) -> std::result::Result<Vec<Point<'m>>, Fault> {
-        let mut points = vec![Point::new()];
-        for (key, values) in &method.grid {
-            if !["options.", "augment.", "train."].iter().any(|head| key.starts_with(head)) {
-                return Err(Fault::new(&["grid", key], "a grid key starts with `options.`, `augment.` or `train.`"));
-            }
-            if values.is_empty() || points.len() * values.len() > GRID_LIMIT {
-                return Err(Fault::new(&["grid", key], format!("a grid has from 1 to {GRID_LIMIT} points")));
-            }
-            // A key that the command line fixes leaves nothing to try.
-            if self.overrides.iter().all(|change| change.key != *key) {
-                let extended = |point: &Point<'m>, value| [point.as_slice(), &[(key.as_str(), value)]].concat();
-                points = points.iter().flat_map(|point| values.iter().map(|value| extended(point, value))).collect();
-            }
-        }
-        Ok(points)
+    /// The value that the command line gives a key, which leaves a grid over it nothing to try.
+    fn fixed(&self, key: &str) -> Option<&'a Value> {
+        self.overrides.iter().rfind(|change| change.key == key).map(|change| &change.value)
+    }
+
+    fn method_overrides(&self) -> impl Iterator<Item = &'a Override> + use<'a> {
+        self.overrides.iter().filter(|change| change.scope == Scope::Methods)
+    }
+
+    fn model(&self, method: &MethodSpec, point: &Point) -> std::result::Result<String, Fault> {
+        let (path, model): (&[&str], _) = match point.iter().find(|&&(key, _)| key == "model") {
+            Some((_, model)) => (&["grid", "model"], tree::inline(model)),
+            None => (&["model"], method.model.clone().ok_or_else(|| Fault::new(&[], "the key `model` is missing"))?),
+        };
+        let models = self.catalogue.names();
+        let unknown = || Fault::new(path, format!("unknown model `{model}`")).hint(suggest(&model, &models));
+        if models.contains(&model.as_str()) { Ok(model) } else { Err(unknown()) }
     }
 
     /// Parses after each layer, so that a fault is blamed on the layer that brought it.
     fn variant(&mut self, index: usize, method: &MethodSpec, point: &Point) -> std::result::Result<Variant, Problem> {
-        let mut layers = self.base(&method.model);
+        let mut layers = self.base(&self.model(method, point).map_err(|fault| self.blame_method(index, fault))?);
         self.add(&mut layers, mapping([("train", &self.experiment.train)]))
             .map_err(|fault| self.document.blame(fault))?;
 
-        let own = mapping([("options", &method.options), ("augment", &method.augment), ("train", &method.train)]);
+        let MethodSpec { options, augment, train, inference, .. } = method;
+        let own = mapping([("options", options), ("augment", augment), ("train", train), ("inference", inference)]);
         let mut settings = self.add(&mut layers, own).map_err(|fault| self.blame_method(index, fault))?;
         for &(key, value) in point {
             let at_key = |fault| self.blame_method(index, Fault { path: vec!["grid".into(), key.into()], ..fault });
             settings = self.add(&mut layers, tree::nest(key, value)).map_err(at_key)?;
         }
         let as_written = settings.augment.in_use();
-        for change in self.overrides.clone() {
+        for change in self.method_overrides() {
             if concerns(change, &layers) {
                 tree::remove(&mut layers, &change.key);
                 settings = self.add(&mut layers, change.as_tree()).map_err(|fault| change.refuse(fault))?;
@@ -154,13 +171,14 @@ impl Resolver<'_> {
         self.check_pairing(&settings).map_err(|fault| self.blame_method(index, fault))?;
         let augmented_by_flag =
             settings.augment.in_use().into_iter().zip(as_written).any(|(now, before)| now && !before);
-        Ok(Variant { name: point_name(point), settings, augmented_by_flag })
+        let point = grid::coordinates(point);
+        Ok(Variant { name: grid::describe(&point), point, settings, augmented_by_flag })
     }
 
     /// The model's defaults under the cohort's.
     fn base(&self, model: &str) -> Value {
         let mut options = self.catalogue.options(model, &Mapping::new().into()).expect("every option has a default");
-        let Defaults { epochs, slots, pseudo_bags, .. } = self.defaults;
+        let Defaults { epochs, slots, pseudo_bags, .. } = self.cohort.defaults;
         for (key, value) in [("slots", slots.map(|n| n.get())), ("pseudo_bags", pseudo_bags.map(|n| n.get()))] {
             if let (Some(option), Some(value)) = (options.get_mut(key), value) {
                 *option = value.into();
@@ -168,6 +186,8 @@ impl Resolver<'_> {
         }
         let mut base = tree::nest("options", &options);
         base["model"] = model.into();
+        base["standardize"] = self.cohort.standardize.into();
+        base["width"] = self.cohort.width.get().into();
         if let Some(epochs) = epochs {
             tree::merge(&mut base, &tree::nest("train.epochs", &epochs.get().into()));
         }
@@ -178,7 +198,7 @@ impl Resolver<'_> {
         // `true` turns an augmentation on with its defaults, and `false` turns it off.
         for (key, value) in layer.get_mut("augment").and_then(Value::as_mapping_mut).into_iter().flatten() {
             match value {
-                Value::Bool(true) if key == "subsample" => *value = self.defaults.subsample.0.into(),
+                Value::Bool(true) if key == "subsample" => *value = self.cohort.defaults.subsample.0.into(),
                 Value::Bool(true) => *value = Mapping::new().into(),
                 Value::Bool(false) => *value = Value::Null,
                 Value::Null => {
@@ -206,6 +226,13 @@ impl Resolver<'_> {
                 settings.model
             ));
         }
+        if settings.inference.mc.get() > 0 && settings.monte_carlo().is_none() {
+            let fault =
+                Fault::new(&["inference"], "`mc` averages over subsamples, but the method has no rate for them");
+            return Err(
+                fault.hint("add `augment.subsample`, or `inference.subsample` for a model trained on whole bags")
+            );
+        }
         Ok(())
     }
 
@@ -213,21 +240,21 @@ impl Resolver<'_> {
         self.document.blame(fault.under(&["methods", &index.to_string()]))
     }
 
-    fn unused_overrides(&self, rows: &[Row]) -> Vec<Problem> {
+    fn unused_overrides(&self, rows: &[Row]) -> Vec<(String, Problem)> {
         let all_settings = || rows.iter().flat_map(|row| &row.variants).map(|variant| &variant.settings);
         let options = all_settings().filter_map(|settings| settings.options.as_mapping()).flat_map(Mapping::keys);
         let mut known: Vec<String> = options.map(|key| format!("options.{}", tree::inline(key))).collect();
         known.sort();
         known.dedup();
-        let unused = self.overrides.iter().filter(|change| !self.applied.contains(change.key.as_str()));
+        let unused = self.method_overrides().filter(|change| !self.applied.contains(change.key.as_str()));
         unused
             .map(|change| {
                 let hint = if change.key.starts_with("options.") {
                     suggest(&change.key, &known)
                 } else {
-                    "an augmentation's option changes only the methods that use it (`slot_mixup` or `rankmix`)".into()
+                    "an augmentation's option changes only the methods that use it (`slot_mixup` or `rankmix`), and `inference.mc` those that subsample".into()
                 };
-                change.refuse(Fault::new(&[], "no method of this experiment has that setting").hint(hint))
+                (change.key.clone(), change.refuse(Fault::new(&[], "no method of this experiment has that setting").hint(hint)))
             })
             .collect()
     }
@@ -238,20 +265,13 @@ fn concerns(change: &Override, layers: &Value) -> bool {
     match change.key.split('.').collect::<Vec<_>>()[..] {
         ["options", option, ..] => layers["options"].get(option).is_some(),
         ["augment", augmentation, _, ..] => !layers["augment"][augmentation].is_null(),
+        ["inference", "mc"] => {
+            [&layers["augment"], &layers["inference"]].iter().any(|part| !part["subsample"].is_null())
+        }
         _ => true,
     }
 }
 
 fn mapping<const N: usize>(entries: [(&str, &Mapping); N]) -> Value {
     Mapping::from_iter(entries.map(|(key, value)| (key.into(), value.clone().into()))).into()
-}
-
-/// `alpha=0.5, late=0.2`: the last word of each key, or the whole key where that is ambiguous.
-fn point_name(point: &Point) -> String {
-    let last_word = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
-    let parts = point.iter().map(|&(key, value)| {
-        let ambiguous = point.iter().any(|&(other, _)| other != key && last_word(other) == last_word(key));
-        format!("{}={}", if ambiguous { key.to_owned() } else { last_word(key) }, tree::inline(value))
-    });
-    parts.collect::<Vec<_>>().join(", ")
 }

@@ -1,5 +1,6 @@
 //! Everything that decides how one method trains. The defaults are the paper's.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_yaml::Value;
 
@@ -19,13 +20,36 @@ pub struct Settings {
     pub augment: Augment,
     #[serde(default)]
     pub train: Train,
+    /// Per feature, fitted on the fold's training bags.
+    #[serde(default)]
+    pub standardize: bool,
+    /// Wider features pass through a trained linear stem of this width.
+    #[serde(default = "paper_width")]
+    pub width: Count<1, 8192>,
+    #[serde(default)]
+    pub inference: Inference,
+}
+
+pub(super) fn paper_width() -> Count<1, 8192> {
+    Count::new(512)
 }
 
 impl Settings {
+    /// All that decides the weights.
+    pub fn training(&self) -> Self {
+        Self { inference: Inference::default(), ..self.clone() }
+    }
+
+    /// `None` for predictions on whole bags.
+    pub fn monte_carlo(&self) -> Option<MonteCarlo> {
+        let rate = self.inference.subsample.or(self.augment.subsample)?;
+        Some(MonteCarlo { samples: self.inference.mc.get(), rate }).filter(|mc| mc.samples > 0)
+    }
+
     /// What decides the stage before the last, if there is one. Variants that agree in it can share that stage.
     pub fn pretraining(&self) -> Option<Self> {
         let augment = Augment { rankmix: Some(RankMix::default()), ..self.augment };
-        self.augment.rankmix?.self_training.then(|| Self { augment, ..self.clone() })
+        self.augment.rankmix?.self_training.then(|| Self { augment, ..self.training() })
     }
 
     /// Epochs over all stages.
@@ -39,7 +63,7 @@ impl Settings {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Train {
     pub epochs: Epochs,
@@ -73,7 +97,7 @@ impl Train {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Loss {
     /// Softmax cross-entropy.
@@ -98,7 +122,7 @@ impl Augment {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SlotMixup {
     /// Mixing weights are drawn from Beta(alpha, alpha).
@@ -113,7 +137,7 @@ impl Default for SlotMixup {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RankMix {
     /// Mixing weights are drawn from Beta(alpha, alpha).
@@ -128,4 +152,26 @@ impl Default for RankMix {
     fn default() -> Self {
         Self { alpha: Positive(0.5), self_training: true, dropout: Fraction(0.0) }
     }
+}
+
+/// How the test slides are predicted. Validation is always on whole bags, so this changes no weights.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Inference {
+    /// How many subsamples of each bag to average the predictions of; 0 takes the whole bag once.
+    pub mc: Count<0, 10_000>,
+    /// Their share of the patches; else that of training.
+    pub subsample: Option<Rate>,
+}
+
+impl Default for Inference {
+    fn default() -> Self {
+        Self { mc: Count::new(0), subsample: None }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct MonteCarlo {
+    pub samples: u32,
+    pub rate: Rate,
 }

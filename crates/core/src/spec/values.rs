@@ -1,5 +1,8 @@
 //! Values that check themselves while they are parsed, so that errors carry their line.
 
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_yaml::Value;
 
@@ -15,6 +18,22 @@ fn describe(value: &Value) -> String {
 
 fn expected<E: de::Error>(wanted: &str, found: &Value) -> E {
     E::custom(format!("expected {wanted}, found {}", describe(found)))
+}
+
+macro_rules! schema {
+    ($name:literal, $($schema:tt)*) => {
+        fn schema_name() -> Cow<'static, str> {
+            $name.into()
+        }
+
+        fn inline_schema() -> bool {
+            true
+        }
+
+        fn json_schema(_: &mut SchemaGenerator) -> Schema {
+            json_schema!($($schema)*)
+        }
+    };
 }
 
 /// A whole number within limits.
@@ -47,11 +66,19 @@ impl<'de, const MIN: u32, const MAX: u32> Deserialize<'de> for Count<MIN, MAX> {
     }
 }
 
+impl<const MIN: u32, const MAX: u32> JsonSchema for Count<MIN, MAX> {
+    schema!("Count", {"type": "integer", "minimum": MIN, "maximum": MAX});
+}
+
 macro_rules! checked_number {
-    ($name:ident, $wanted:literal, $accepts:expr) => {
+    ($name:ident, $wanted:literal, $accepts:expr, $($bounds:tt)*) => {
         #[doc = concat!("Holds ", $wanted, ".")]
         #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
         pub struct $name(pub f64);
+
+        impl JsonSchema for $name {
+            schema!($wanted, {"type": "number", $($bounds)*});
+        }
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -67,10 +94,10 @@ macro_rules! checked_number {
     };
 }
 
-checked_number!(Positive, "a number above 0", |x| x > 0.0);
-checked_number!(NonNegative, "a number of at least 0", |x| x >= 0.0);
-checked_number!(Rate, "a number above 0 and at most 1", |x| x > 0.0 && x <= 1.0);
-checked_number!(Fraction, "a number of at least 0 and below 1", |x| (0.0..1.0).contains(&x));
+checked_number!(Positive, "a number above 0", |x| x > 0.0, "exclusiveMinimum": 0);
+checked_number!(NonNegative, "a number of at least 0", |x| x >= 0.0, "minimum": 0);
+checked_number!(Rate, "a number above 0 and at most 1", |x| x > 0.0 && x <= 1.0, "exclusiveMinimum": 0, "maximum": 1);
+checked_number!(Fraction, "a number of at least 0 and below 1", |x| (0.0..1.0).contains(&x), "minimum": 0, "exclusiveMaximum": 1);
 
 /// Any scalar as text: table cells are text, while YAML reads `2` as a number.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -91,6 +118,10 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
+impl JsonSchema for Text {
+    schema!("Text", {"type": ["string", "number", "boolean"]});
+}
+
 /// A list of [`Text`], or a single one without brackets.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Texts(pub Vec<Text>);
@@ -102,6 +133,10 @@ impl<'de> Deserialize<'de> for Texts {
             one => Text::from_value(&one).map(|text| Self(vec![text])),
         }
     }
+}
+
+impl JsonSchema for Texts {
+    schema!("Texts", {"type": ["string", "number", "boolean", "array"]});
 }
 
 /// Experiments and cohorts lend their names to folders under `results/`.

@@ -1,10 +1,14 @@
 //! Classification metrics, as `docs/protocol.md` defines them.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{Label, Prediction};
 
 pub const ECE_BINS: usize = 15;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Metric {
     Acc,
     Auc,
@@ -92,7 +96,7 @@ pub fn ece(labels: &[Label], predictions: &[Prediction], bins: usize) -> f64 {
 }
 
 /// How a bag's attention is spread over its 100 highest-scoring patches.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct TopAttention {
     /// In bits, after rescaling those scores to sum to 1.
     pub entropy: f64,
@@ -101,10 +105,17 @@ pub struct TopAttention {
 }
 
 impl TopAttention {
+    pub const PATCHES: usize = 100;
+
+    pub fn mean(bags: &[Self]) -> Self {
+        let mean = |of: fn(&Self) -> f64| bags.iter().map(of).sum::<f64>() / bags.len() as f64;
+        Self { entropy: mean(|bag| bag.entropy), mass: mean(|bag| bag.mass) }
+    }
+
     pub fn of(patch_scores: &[f64]) -> Self {
         let mut top: Vec<f64> = patch_scores.iter().copied().filter(|&score| score > 0.0).collect();
         top.sort_by(|a, b| b.total_cmp(a));
-        top.truncate(100);
+        top.truncate(Self::PATCHES);
         let mass: f64 = top.iter().sum();
         Self { entropy: top.iter().map(|score| score / mass * (mass / score).log2()).sum(), mass }
     }

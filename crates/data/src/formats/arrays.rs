@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use milbench_core::problem::list;
 
 use super::{Bag, Contents, Member, NoBag, Rows, Tiles};
@@ -57,9 +57,19 @@ pub fn one_bag(mut arrays: Named) -> Result<Bag> {
     let names: Vec<String> = arrays.keys().cloned().collect();
     let features = features_key(&arrays).and_then(|key| arrays.remove(key)).transpose()?;
     let coordinates = COORDINATE_KEYS.iter().find_map(|&key| arrays.remove(key));
+    let rows = |values: &dyn Values| values.shape().iter().nth_back(1).copied();
+    if let (Some(features), Some(Ok(pairs))) = (&features, &coordinates)
+        && let (Some(patches @ 1..), Some(count), Some(2)) = (rows(&**features), rows(&**pairs), pairs.shape().last())
+    {
+        ensure!(patches == count, "has {patches} rows of features but {count} coordinates, so it may be incomplete");
+    }
     let tiles = match (coordinates, arrays.get("x"), arrays.get("y")) {
         (Some(Ok(pairs)), ..) => Tiles::from_pairs(&*pairs)?,
-        (_, Some(Ok(x)), Some(Ok(y))) => Tiles::from_columns(&**x, &**y)?,
+        (_, Some(Ok(x)), Some(Ok(y)))
+            if features.as_ref().is_none_or(|features| rows(&**features) == x.shape().first().copied()) =>
+        {
+            Tiles::from_columns(&**x, &**y)?
+        }
         _ => None,
     };
     let features = match (features, &tiles) {

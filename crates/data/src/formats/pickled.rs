@@ -187,6 +187,14 @@ impl Source {
     }
 
     fn bag(&self, value: &Value) -> Result<Bag> {
+        if let Some([features, second]) = value.items()
+            && let (Ok(features), Ok(second)) = (self.array(features), self.array(second))
+            && matches!((&features.shape[..], &second.shape[..]), ([_, 3..=u64::MAX], [_, 2]))
+        {
+            return arrays::one_bag(
+                [("features".into(), boxed(Ok(features))), ("coords".into(), boxed(Ok(second)))].into(),
+            );
+        }
         let names =
             value.items().unwrap_or_default().iter().map(|patch| field(patch, |key| key == "file_name")?.text());
         let positions: Option<Vec<_>> = names.map(|name| position(name?)).collect();
@@ -197,7 +205,13 @@ impl Source {
     fn values(&self, value: &Value) -> Result<Box<dyn Values>> {
         let Some(items) = value.items() else { return boxed(self.array(value)) };
         let parts = items.iter().map(|item| self.array(patch_features(item).unwrap_or(item)));
-        Ok(Box::new(Stacked::new(parts.collect::<Result<_>>()?)))
+        let parts: Vec<Array> = parts.collect::<Result<_>>()?;
+        let is_mixed = parts.iter().any(|part| part.shape.len() != parts[0].shape.len());
+        ensure!(
+            !is_mixed,
+            "holds several kinds of array without names; save the features alone, or in a dict under `features`"
+        );
+        Ok(Box::new(Stacked::new(parts)))
     }
 
     fn array(&self, value: &Value) -> Result<Array> {

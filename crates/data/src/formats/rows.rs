@@ -29,14 +29,17 @@ pub struct Rows<'a> {
     shape: Shape,
     block: Vec<f32>,
     written: usize,
+    /// The values up to the last that is not 0.
+    up_to_zeros: usize,
     /// The first value that is not finite, its index, and how many there are.
     faulty: Option<(f32, usize, usize)>,
 }
 
 impl<'a> Rows<'a> {
-    /// Writes the bag to `out` as little-endian float32.
-    pub fn copy(features: Features, out: &'a mut dyn Sink) -> Result<Shape> {
-        let mut rows = Self { out, shape: Shape::default(), block: Vec::new(), written: 0, faulty: None };
+    /// Writes the bag to `out` as little-endian float32. Also gives the number of rows of zeros that it ends in.
+    pub fn copy(features: Features, out: &'a mut dyn Sink) -> Result<(Shape, usize)> {
+        let mut rows =
+            Self { out, shape: Shape::default(), block: Vec::new(), written: 0, up_to_zeros: 0, faulty: None };
         guarded(|| features(&mut rows))?;
         rows.flush()?;
         let Shape { patches, dim } = rows.shape;
@@ -46,7 +49,7 @@ impl<'a> Rows<'a> {
             let (row, column) = (index / dim, index % dim);
             bail!("{value} at row {row}, column {column} (counting from 0); values that are not finite: {all}");
         }
-        Ok(rows.shape)
+        Ok((rows.shape, (rows.written - rows.up_to_zeros) / dim))
     }
 
     /// Checks the shape of the array that comes next, before any of it is read. Some releases add a leading axis.
@@ -95,6 +98,9 @@ impl<'a> Rows<'a> {
             for (index, &value) in self.block.iter().enumerate().filter(|(_, value)| !value.is_finite()) {
                 self.faulty.get_or_insert((value, self.written + index, 0)).2 += 1;
             }
+        }
+        if let Some(last) = self.block.iter().rposition(|&value| value != 0.0) {
+            self.up_to_zeros = self.written + last + 1;
         }
         self.out.write(bytemuck::cast_slice(&self.block))?;
         self.written += self.block.len();

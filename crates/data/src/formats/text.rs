@@ -10,7 +10,8 @@ use super::{
     extent::Extent,
     lines::{Lines, number},
 };
-use crate::values::{value_key, without_zero_decimals};
+use crate::labels::{LABEL_HEADERS, PATIENT_HEADERS, SLIDE_HEADERS};
+use crate::values::{header_key, value_key, without_zero_decimals};
 
 fn are_numbers(cells: &[String]) -> bool {
     cells.iter().all(|cell| number(cell).is_some())
@@ -38,18 +39,7 @@ pub fn open(path: &Path) -> Result<Contents> {
     ensure!(lines.advance()?, "is empty; a bag needs at least one patch");
     let first = lines.cells(usize::MAX);
     let has_header = is_header(&first);
-    let named = |name: &str| first.iter().position(|cell| cell.eq_ignore_ascii_case(name));
-    let position = named("x").zip(named("y"));
-    let is_feature = |column: usize| {
-        let is_index = has_header && column == 0 && ["", "Unnamed: 0"].contains(&first[0].as_str());
-        !is_index && position.is_none_or(|(x, y)| column != x && column != y)
-    };
-    let wanted: Vec<bool> = (0..first.len()).map(is_feature).collect();
-    if has_header {
-        check_names(
-            &first.iter().zip(&wanted).filter_map(|(name, wanted)| wanted.then_some(name)).collect::<Vec<_>>(),
-        )?;
-    }
+    let (wanted, position) = if has_header { feature_columns(&first, 0)? } else { (vec![true; first.len()], None) };
     let tiles = position.map(|(x, y)| {
         let (mut lines, mut positions) = (Lines::new(&extent, 0), Vec::new());
         let wanted: Vec<bool> = (0..first.len()).map(|column| column == x || column == y).collect();
@@ -70,14 +60,27 @@ pub fn open(path: &Path) -> Result<Contents> {
     Ok(Contents::One(Bag { tiles: tiles.transpose()?, ..bag }))
 }
 
-/// A column such as `label` among `f0, f1, …` would be trained on as a feature.
-fn check_names(names: &[&String]) -> Result<()> {
-    let others: Vec<&String> =
+/// For each column, whether it is a feature; and the columns `x` and `y`. The first `skipped` are none.
+///
+/// A column such as `label` among `f0, f1, …` would be trained on, so it is a fault.
+fn feature_columns(header: &[String], skipped: usize) -> Result<(Vec<bool>, Option<(usize, usize)>)> {
+    let named = |name: &str| header.iter().position(|cell| cell.eq_ignore_ascii_case(name));
+    let position = named("x").zip(named("y"));
+    let is_feature = |(column, name): (usize, &String)| {
+        let is_index = name.is_empty() || name.starts_with("Unnamed:");
+        column >= skipped && !is_index && position.is_none_or(|(x, y)| column != x && column != y)
+    };
+    let wanted: Vec<bool> = header.iter().enumerate().map(is_feature).collect();
+    let names: Vec<&String> = header.iter().zip(&wanted).filter_map(|(name, wanted)| wanted.then_some(name)).collect();
+    let mut odd: Vec<&String> =
         names.iter().copied().filter(|name| !name.ends_with(|c: char| c.is_ascii_digit())).collect();
-    if others.is_empty() || others.len() * 2 > names.len() && !others.iter().any(|name| value_key(name) == "label") {
-        return Ok(());
+    // Among features that have names of their own, only a known header stands out.
+    if 2 * odd.len() > names.len() {
+        let known = [LABEL_HEADERS, SLIDE_HEADERS, PATIENT_HEADERS, &["id", "index"]].concat();
+        odd.retain(|name| known.iter().any(|known| header_key(known) == header_key(name)));
     }
-    bail!("has columns that do not look like features: {}", list(&others))
+    ensure!(odd.is_empty(), "has columns that do not look like features: {}", list(&odd));
+    Ok((wanted, position))
 }
 
 /// Lines of a classic table that follow each other and belong to one bag.
@@ -90,14 +93,15 @@ struct Stretch {
 pub fn open_instance_table(path: &Path) -> Result<Contents> {
     const LAYOUT: &str = "a table of all bags has the bag's label, its id and the features on each line";
     let extent = Extent::open(path)?;
-    let (mut lines, mut width) = (Lines::new(&extent, 0), None);
+    let (mut lines, mut wanted) = (Lines::new(&extent, 0), None);
     let mut bags = BTreeMap::<String, (String, Vec<Stretch>)>::new();
     while lines.advance()? {
-        if width.is_none() {
+        if wanted.is_none() {
             let first = lines.cells(usize::MAX);
             ensure!(first.len() > 2, "has no features; {LAYOUT}");
-            width = Some(first.len());
+            wanted = Some(Vec::from_iter((0..first.len()).map(|column| column >= 2)));
             if is_header(&first) && (first.len() > 5 || !are_numbers(&first)) {
+                wanted = Some(feature_columns(&first, 2)?.0);
                 continue;
             }
         }
@@ -113,7 +117,7 @@ pub fn open_instance_table(path: &Path) -> Result<Contents> {
             None => stretches.push(Stretch { bytes: lines.bytes.clone(), lines_before: lines.number - 1 }),
         }
     }
-    let wanted: Vec<bool> = (0..width.context("is empty")?).map(|column| column >= 2).collect();
+    let wanted = wanted.context("is empty")?;
     Ok(Contents::Many(Box::new(bags.into_iter().map(move |(name, (label, stretches))| {
         let (extent, wanted) = (extent.clone(), wanted.clone());
         let bag = Bag::of(move |rows| {

@@ -1,5 +1,7 @@
 //! Which column of a label table holds what.
 
+use std::collections::HashSet;
+
 use milbench_core::{
     problem::{Result, list},
     spec::{CohortSpec, Text},
@@ -10,7 +12,7 @@ use crate::{split_files::is_split_header, table::Table};
 pub const SLIDE_HEADERS: &[&str] =
     &["slide_id", "slide", "slide_name", "filename", "image_id", "image", "slide_path", "bag_name", "bag_id"];
 pub const PATIENT_HEADERS: &[&str] = &["case_id", "patient_id", "patient", "case", "subject_id", "subject"];
-const LABEL_HEADERS: &[&str] = &["label", "class", "target"];
+pub const LABEL_HEADERS: &[&str] = &["label", "class", "target"];
 const SITE_HEADERS: &[&str] = &["site", "center", "centre"];
 
 /// A column's role: its key in a cohort, the header that the cohort gives it, and the usual ones.
@@ -59,12 +61,18 @@ impl Columns {
     /// `task` is the label's header according to a file beside the table.
     pub fn find(spec: &CohortSpec, table: &Table, task: Option<&str>, is_slide: &dyn Fn(&str) -> bool) -> Result<Self> {
         let [slide_role, label_role, patient, site] = Role::all(spec);
-        let (patient, site) = (patient.find(table)?, site.find(table)?);
-        let slide = slide_role.find(table)?.or_else(|| table.column_of_slides(is_slide)).or(patient);
-        let slide = slide.map_or_else(|| slide_role.require(table), Ok)?;
+        let patient = if spec.columns.patient.is_some() { patient.find(table)? } else { widest_patients(table)? };
+        let site = site.find(table)?;
         let label = match task.filter(|_| spec.columns.label.is_none()) {
             Some(task) => Some(table.require(&[task], "columns.label")?),
             None => label_role.find(table)?,
+        };
+        let slide = match slide_role.find(table)? {
+            Some(slide) => slide,
+            None => table
+                .column_of_slides(is_slide, patient, label)?
+                .or(patient)
+                .map_or_else(|| slide_role.require(table), Ok)?,
         };
 
         let is_derived = |column: usize| spec.derive.keys().any(|name| name.0 == table.header[column]);
@@ -101,5 +109,31 @@ impl Columns {
         };
         let read = roles.into_iter().filter_map(|(role, column)| Some(format!("{role} from {}", name(column?))));
         read.collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// Of `case_id` and `patient_id`, the one that keeps more slides together: a patient can have several cases.
+fn widest_patients(table: &Table) -> Result<Option<usize>> {
+    let mut columns: Vec<usize> =
+        PATIENT_HEADERS.iter().filter_map(|name| table.find(&[name]).transpose()).collect::<Result<_>>()?;
+    // One with two values is a label, such as `case` and `control`.
+    if columns.iter().any(|&column| table.distinct(column).len() > 2) {
+        columns.retain(|&column| table.distinct(column).len() > 2);
+    }
+    let Some(widest) = columns.iter().copied().min_by_key(|&column| table.distinct(column).len()) else {
+        return Ok(None);
+    };
+    let crosses = |&other: &usize| {
+        table.column(other).zip(table.column(widest)).collect::<HashSet<_>>().len() > table.distinct(other).len()
+    };
+    match columns.into_iter().find(crosses) {
+        Some(other) => {
+            let problem = table.problem(format!(
+                "`{}` and `{}` group the slides differently",
+                table.header[widest], table.header[other]
+            ));
+            Err(problem.hint("name the patients' column in `columns.patient`").into())
+        }
+        None => Ok(Some(widest)),
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, btree_map::Entry};
 
 use classes::Classes;
 use columns::{Columns, Role};
-pub use columns::{PATIENT_HEADERS, SLIDE_HEADERS};
+pub use columns::{LABEL_HEADERS, PATIENT_HEADERS, SLIDE_HEADERS};
 use milbench_core::{
     problem::{Note, Problem, Result, count},
     spec::{BagOf, CohortSpec, Grouping},
@@ -18,7 +18,7 @@ use sources::{Sources, Task};
 
 use crate::{
     inventory::Inventory,
-    names::{Barcode, slide_id},
+    names::{Barcode, patient_in_name, slide_id},
     split_files::is_split_header,
     store::SLIDE_LIMIT,
     survey::Findings,
@@ -92,6 +92,14 @@ impl Labels {
             return Err(table.problem(format!("{} slides; the limit is {SLIDE_LIMIT}", rows.len())).into());
         }
 
+        let is_astray = |row: &Row| {
+            row.cells[columns.slide].is_empty() && row.cells.iter().filter(|cell| !cell.is_empty()).count() > 1
+        };
+        let is_one_file = spec.labels.as_ref().is_none_or(|labels| labels.paths().len() == 1);
+        if let Some((row, _)) = unlabelled.iter().find(|(row, _)| !is_one_file && is_astray(row)) {
+            let problem = row.problem(format!("has no slide in `{}`", table.header[columns.slide]));
+            findings.problems.push(problem.hint("tables that are read as one need the same headers"));
+        }
         let left_out = unlabelled.iter().map(|(row, _)| slide_id(&row.cells[columns.slide]));
         let left_out: Vec<&str> = left_out.filter(|id| !id.is_empty() && !rows.contains_key(*id)).collect();
         if !left_out.is_empty() {
@@ -171,7 +179,7 @@ impl Reader<'_> {
         };
         let barcode = Barcode::of(id);
         let patient = match self.columns.patient {
-            Some(column) if column == self.columns.slide => Some(barcode.as_ref().map_or(id, Barcode::patient)),
+            Some(column) if column == self.columns.slide => Some(patient_in_name(id).unwrap_or(id)),
             column => cell(column),
         };
         if self.columns.patient.is_some() && patient.is_none() {

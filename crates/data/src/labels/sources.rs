@@ -55,7 +55,9 @@ impl Sources<'_> {
     fn class_list(&self, class: &Text, path: &Path) -> Result<Table> {
         let mut table = self.read(path)?;
         let [slide, label, ..] = Role::all(self.spec);
-        if let (None, Some(column)) = (slide.in_table(&table)?, table.column_of_slides(self.is_slide)) {
+        if slide.in_table(&table)?.is_none()
+            && let Some(column) = table.column_of_slides(self.is_slide, None, None)?
+        {
             slide.headers()[0].clone_into(&mut table.header[column]);
         }
         table.add_column(label.headers()[0], |_| class.0.clone());

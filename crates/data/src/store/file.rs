@@ -11,11 +11,10 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use memmap2::Mmap;
-use milbench_core::atomic;
+use milbench_core::atomic::{self, Unwritable};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tempfile::NamedTempFile;
 
-use super::Unwritable;
 use crate::formats::{Geometry, Shape, Tiles};
 
 /// Ends in the format's version.
@@ -84,6 +83,8 @@ pub struct About {
     pub tiles: Option<(usize, Geometry)>,
     pub encoder: Option<String>,
     pub label: Option<String>,
+    /// How many rows of zeros the bag ends in.
+    pub zero_rows: usize,
 }
 
 impl About {

@@ -5,17 +5,16 @@
 mod file;
 
 use std::{
-    fmt,
     fs::{self, File},
     io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use file::{About, Draft, Stamp};
 pub use file::{MappedBag, StoredBag, StoredTiles};
-use milbench_core::atomic;
+use milbench_core::atomic::{self, Unwritable};
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use twox_hash::XxHash3_128;
@@ -25,24 +24,6 @@ use crate::formats::{self, Bag, Contents, NoBag, Rows, Shape, Sink};
 /// Every bag is a memory mapping, and Linux gives a process 65,530.
 pub const SLIDE_LIMIT: usize = 60_000;
 
-/// The store's fault, as when its disk is full, and not the feature file's.
-#[derive(Debug)]
-pub struct Unwritable(io::Error);
-
-impl From<io::Error> for Unwritable {
-    fn from(error: io::Error) -> Self {
-        Self(error)
-    }
-}
-
-impl fmt::Display for Unwritable {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "cannot be written to: {}", self.0)
-    }
-}
-
-impl std::error::Error for Unwritable {}
-
 /// What a file has for one slide.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Converted {
@@ -51,6 +32,7 @@ pub struct Converted {
     pub tiles: Option<StoredTiles>,
     pub encoder: Option<String>,
     pub label: Option<String>,
+    pub zero_rows: usize,
 }
 
 impl Converted {
@@ -58,7 +40,13 @@ impl Converted {
         let offset = about.row_bytes();
         let bag = |(Shape { patches, dim }, checksum)| StoredBag { path: path.into(), patches, dim, checksum };
         let tiles = about.tiles.map(|(count, geometry)| StoredTiles { path: path.into(), offset, count, geometry });
-        Self { bag: about.features.map(bag), tiles, encoder: about.encoder, label: about.label }
+        Self {
+            bag: about.features.map(bag),
+            tiles,
+            encoder: about.encoder,
+            label: about.label,
+            zero_rows: about.zero_rows,
+        }
     }
 }
 
@@ -74,7 +62,7 @@ impl FeatureStore {
     pub fn open(store: &Path) -> io::Result<Self> {
         let folder = std::path::absolute(store.join("features"))?;
         fs::create_dir_all(&folder)?;
-        atomic::remove_abandoned_drafts(&folder);
+        atomic::remove_drafts(&folder, atomic::ABANDONED_AFTER);
         Ok(Self { root: store.to_owned(), folder })
     }
 
@@ -174,13 +162,8 @@ impl FeatureStore {
 
     fn write(&self, path: &Path, stamp: &str, bag: Bag, keep_rows: bool) -> Result<Converted> {
         let mut sink = Hashing { draft: Draft::new(&self.folder)?, hasher: XxHash3_128::new(), keep_rows };
-        let shape = bag.features.map(|features| Rows::copy(features, &mut sink)).transpose()?;
+        let (shape, zero_rows) = bag.features.map(|features| Rows::copy(features, &mut sink)).transpose()?.unzip();
         let tiles = bag.tiles.as_ref().map(|tiles| (tiles.positions.len(), tiles.geometry));
-        if let Some((Shape { patches, .. }, (count, _))) =
-            shape.zip(tiles).filter(|(shape, tiles)| shape.patches != tiles.0)
-        {
-            return Err(anyhow!("has {patches} rows of features but {count} coordinates, so it may be incomplete"));
-        }
         sink.draft.append(bytemuck::cast_slice(&bag.tiles.map(|tiles| tiles.positions).unwrap_or_default()))?;
         let features = shape.map(|shape| (shape, format!("{:032x}", sink.hasher.finish_128())));
         let about = About {
@@ -189,6 +172,7 @@ impl FeatureStore {
             tiles,
             encoder: bag.encoder,
             label: bag.label,
+            zero_rows: zero_rows.unwrap_or(0),
         };
         sink.draft.finish(path, stamp, &about)?;
         Ok(Converted::new(path, about))

@@ -131,6 +131,7 @@ fn reconcile(entries: &[&Entry], store: &FeatureStore) -> Result<Features, Fault
         bag: bag.clone(),
         tiles: own.map(|tiles| tiles.with_geometry(Geometry { size, ..tiles.geometry })),
         encoder: files.iter().find_map(|(_, file)| file.encoder.clone()),
+        zero_rows: files.iter().map(|(_, file)| file.zero_rows).max().unwrap_or(0),
         source: source.place(),
     })
 }
@@ -154,6 +155,20 @@ pub fn check_alike(slides: &[Candidate], findings: &mut Findings) {
             format!("the encoder `{encoder}`, where most slides have `{usual}`, in {}", count(files.len(), "file"));
         findings.problems.push(Problem::new(message).listing(files.iter().copied()).hint(hint));
     }
+}
+
+/// HDF5 reads space that was set aside and never written as zeros.
+pub fn padding(slides: &[Candidate]) -> Option<Note> {
+    let padded = slides.iter().filter_map(|slide| slide.features.as_ref()).filter(|features| features.zero_rows > 0);
+    let padded: Vec<String> =
+        padded.map(|each| format!("{} ({} of {})", each.source, each.zero_rows, each.bag.patches)).collect();
+    let note = Note::new(format!(
+        "Patches that are all zeros, and are trained on like any other, end {}",
+        count(padded.len(), "bag")
+    ));
+    (!padded.is_empty()).then(|| {
+        note.listing(padded).hint("that is padding, or an extraction that was interrupted; save the real patches alone")
+    })
 }
 
 /// Each value other than the commonest, with the commonest and with its files.

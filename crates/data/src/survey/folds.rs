@@ -12,7 +12,7 @@ use milbench_core::{
 };
 
 use super::{Candidate, Findings, groups::Groups, imported};
-use crate::{labels::Labels, names::Barcode, values::value_key};
+use crate::{labels::Labels, names::patient_in_name, values::value_key};
 
 /// No folds if they cannot be made. `twins` are slides with identical features.
 pub fn deal(
@@ -58,14 +58,12 @@ pub fn deal(
     folds
 }
 
-/// By the table, by the TCGA barcode, or by having the same features.
+/// By the table, by the slide's name, or by having the same features.
 fn same_patient(slides: &[Candidate], twins: &[[String; 2]]) -> Groups {
     let mut groups = Groups::new(slides.len());
     groups.join_by(slides.iter().map(|slide| value_key(&slide.patient)));
     groups.join_by(
-        slides.iter().enumerate().map(|(index, slide)| {
-            Barcode::of(&slide.parts[0]).map(|barcode| value_key(barcode.patient())).ok_or(index)
-        }),
+        slides.iter().enumerate().map(|(index, slide)| patient_in_name(&slide.parts[0]).map(value_key).ok_or(index)),
     );
     let places: HashMap<&String, usize> = slides
         .iter()

@@ -11,24 +11,27 @@ use milbench_core::{
     task::Label,
 };
 
-use super::{Candidate, Findings};
+use super::{Candidate, Findings, roster::Roster};
 use crate::{
-    names::Names,
     split_files::{self, Listed, Split},
     values::value_key,
 };
 
 /// A fold for each split, as the files have it: it may lack validation slides.
 pub fn folds(path: &Path, slides: &[Candidate], classes: &[String], findings: &mut Findings) -> Result<Vec<Fold>> {
-    let finder = Finder::new(slides);
-    let splits = split_files::read(path, &|id| finder.find(id).is_ok_and(|found| !found.is_empty()))?;
+    let roster = Roster::new(
+        slides.iter().map(|slide| (slide.parts.iter().map(String::as_str).collect(), slide.patient.as_str())),
+    );
+    let splits = split_files::read(path, &|id| roster.knows(id))?;
+    let only_test = matches!(&splits[..], [split] if split.is_test_list());
     let (mut problems, mut unknown, mut labelled) = (Problems::default(), BTreeSet::new(), BTreeMap::new());
     let mut folds = Vec::new();
-    for Split { name, roles, only_test } in &splits {
+    for Split { name, naming, roles, .. } in &splits {
+        let kind = roster.kind_of(roles.iter().flatten().map(|listed| listed.id.as_str()), *naming);
         let [mut train, val, test] = roles.each_ref().map(|listed| {
             let mut members = BTreeSet::new();
             for Listed { id, label } in listed {
-                match finder.find(id) {
+                match roster.find(id, kind) {
                     Ok([]) => drop(unknown.insert(id.as_str())),
                     Ok(found) => {
                         members.extend(found);
@@ -43,7 +46,7 @@ pub fn folds(path: &Path, slides: &[Candidate], classes: &[String], findings: &m
             }
             Vec::from_iter(members)
         });
-        if *only_test {
+        if only_test {
             train = (0..slides.len()).filter(|slide| test.binary_search(slide).is_err()).collect();
         }
         let lacking = [("training", &train, true), ("validation", &val, !roles[1].is_empty()), ("test", &test, true)];
@@ -56,7 +59,7 @@ pub fn folds(path: &Path, slides: &[Candidate], classes: &[String], findings: &m
     }
     problems.or(())?;
 
-    let kind = if splits[0].only_test { "A test set".into() } else { count(splits.len(), "split") };
+    let kind = if only_test { "A test set".into() } else { count(splits.len(), "split") };
     findings.notes.push(Note::new(format!("{kind} imported from {}", path.display())));
     if !unknown.is_empty() {
         let note =
@@ -92,44 +95,4 @@ fn disagreement(labelled: &BTreeMap<usize, String>, slides: &[Candidate], classe
         count(odd.len(), "slide")
     );
     (!odd.is_empty()).then(|| Note::new(message).listing(odd).hint("check which revision of the labels is right"))
-}
-
-/// An id is a slide's or else a patient's.
-struct Finder<'a> {
-    slides: &'a [Candidate],
-    by_slide: Names,
-    by_patient: Names,
-}
-
-impl<'a> Finder<'a> {
-    fn new(slides: &'a [Candidate]) -> Self {
-        let parts = slides
-            .iter()
-            .enumerate()
-            .flat_map(|(index, slide)| slide.parts.iter().map(move |part| (index, part.as_str())));
-        let patients: Vec<String> = slides.iter().map(|slide| value_key(&slide.patient)).collect();
-        Self {
-            slides,
-            by_slide: Names::new(parts),
-            by_patient: Names::new(patients.iter().map(String::as_str).enumerate()),
-        }
-    }
-
-    fn find(&self, id: &str) -> std::result::Result<&[usize], Problem> {
-        let (found, is_one) = match self.by_slide.find(id) {
-            [] => {
-                let found = self.by_patient.find(&id.to_lowercase());
-                let patient = |&slide: &usize| value_key(&self.slides[slide].patient);
-                (found, found.iter().all(|slide| patient(slide) == patient(&found[0])))
-            }
-            found => (found, found.iter().all(|&slide| slide == found[0])),
-        };
-        let fitting = found.iter().map(|&slide| &self.slides[slide].id);
-        let hint = "write the name exactly as the cohort has it";
-        if is_one {
-            Ok(found)
-        } else {
-            Err(Problem::new(format!("`{id}` fits more than one slide")).listing(fitting).hint(hint))
-        }
-    }
 }

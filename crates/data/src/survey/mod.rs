@@ -6,6 +6,7 @@ mod groups;
 mod imported;
 mod pairing;
 mod patients;
+mod roster;
 mod sites;
 
 use milbench_core::{
@@ -86,6 +87,7 @@ fn survey(
     let mut slides = bags::read(paired, store, progress, findings);
     patients::check(&labels, &slides, findings);
     bags::check_alike(&slides, findings);
+    findings.notes.extend(bags::padding(&slides));
     let twins = bags::twins(&slides, &labels.classes, findings);
     if spec.bag == BagOf::Patient {
         slides = patients::merge(slides, &labels, store, findings);

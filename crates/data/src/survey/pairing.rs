@@ -7,14 +7,13 @@ use milbench_core::{
     spec::{Allow, CohortSpec, Exclude},
 };
 
-use super::Findings;
+use super::{Findings, roster::Roster};
 use crate::{
     Slide,
     inventory::{Entry, Inventory, is_companion},
     labels::{Labelled, Labels},
-    names::{Barcode, Names, base_name},
-    split_files,
-    values::value_key,
+    names::{base_name, patient_in_name},
+    split_files::{self, Ids},
 };
 
 /// A slide with all the files of its name; none if it is missing.
@@ -45,6 +44,7 @@ pub fn pair<'a>(
             }
         }
     }
+    respect_folders(&mut matches, entries);
     let used: HashSet<usize> = matches.iter().flat_map(|found| found.entries.clone()).collect();
     tell_apart(&mut matches, entries, labels, findings);
     exclude(spec, &mut matches, findings);
@@ -67,7 +67,7 @@ pub fn pair<'a>(
 
 impl Match<'_> {
     fn patient(&self) -> &str {
-        self.row.patient.as_deref().or(Barcode::of(self.id).map(|barcode| barcode.patient())).unwrap_or(self.id)
+        self.row.patient.as_deref().or(patient_in_name(self.id)).unwrap_or(self.id)
     }
 }
 
@@ -82,17 +82,30 @@ fn slides_of<'a>(
         entries.iter().for_each(|&index| slides.entry(inventory.entries[index].base()).or_default().push(index));
         Vec::from_iter(slides)
     };
+    let mut of_patient = by_name(inventory.of_patient(&row.id, is_patient));
+    of_patient.retain(|(name, _)| !is_companion(name));
     let slides = by_name(inventory.of_slide(&row.id));
     match slides.len() {
-        0 => {
-            let mut slides = by_name(inventory.of_patient(&row.id, is_patient));
-            slides.retain(|(name, _)| !is_companion(name));
-            Ok(slides)
-        }
+        _ if is_patient && !of_patient.is_empty() => Ok(of_patient),
+        0 => Ok(of_patient),
         1 => Ok(slides),
         _ => Err(Problem::new(format!("{}: `{}` fits more than one slide", row.place, row.id))
             .listing(slides.into_iter().map(|(name, _)| name))
             .hint("write the name exactly as its file has it")),
+    }
+}
+
+/// A row's folder is ignored if it is stale, as in DSMIL's index. Where most rows' folders are right, a file of
+/// that name in another folder is another slide.
+fn respect_folders(matches: &mut [Match], entries: &[Entry]) {
+    let folder = |path: &str| path.rsplit(['/', '\\']).nth(1).map(str::to_lowercase);
+    let fits = |found: &Match| {
+        let own = folder(&found.row.id).filter(|_| !found.entries.is_empty())?;
+        Some(found.entries.iter().any(|&index| folder(&entries[index].name).as_ref() == Some(&own)))
+    };
+    let count = |fit: bool| matches.iter().filter(|found| fits(found) == Some(fit)).count();
+    if count(true) > count(false) {
+        matches.iter_mut().filter(|found| fits(found) == Some(false)).for_each(|found| found.entries.clear());
     }
 }
 
@@ -117,24 +130,31 @@ fn tell_apart<'a>(matches: &mut Vec<Match<'a>>, entries: &'a [Entry], labels: &L
 
 fn exclude(spec: &CohortSpec, matches: &mut Vec<Match>, findings: &mut Findings) {
     let Some(exclude) = &spec.exclude else { return };
-    let names = Names::new(matches.iter().map(|found| found.id).enumerate());
-    let mut by_patient = HashMap::<String, Vec<usize>>::new();
-    matches
-        .iter()
-        .enumerate()
-        .for_each(|(index, found)| by_patient.entry(value_key(found.patient())).or_default().push(index));
-    let find = |id: &str| match names.find(id) {
-        [] => by_patient.get(&value_key(id)).cloned().unwrap_or_default(),
-        slides => slides.to_vec(),
-    };
-    let ids = match exclude {
-        Exclude::Ids(ids) => ids.iter().map(|id| id.0.clone()).collect(),
+    let roster = Roster::new(matches.iter().map(|found| (vec![found.id], found.patient())));
+    let (ids, kinds): (Vec<String>, Vec<Ids>) = match exclude {
+        Exclude::Ids(ids) => (ids.iter().map(|id| id.0.clone()).collect(), vec![Ids::Slides, Ids::Patients]),
         Exclude::File(path) => {
-            findings.problems.collect(split_files::read_list(path, &|id| !find(id).is_empty())).unwrap_or_default()
+            let Some((ids, naming)) = findings.problems.collect(split_files::read_list(path, &|id| roster.knows(id)))
+            else {
+                return;
+            };
+            let kind = roster.kind_of(ids.iter().map(String::as_str), naming);
+            (ids, vec![kind])
         }
     };
-    let excluded: HashSet<&str> = ids.iter().flat_map(|id| find(id)).map(|index| matches[index].id).collect();
-    let unknown: Vec<&String> = ids.iter().filter(|id| find(id).is_empty()).collect();
+    let (mut excluded, mut unknown) = (HashSet::new(), Vec::new());
+    for id in &ids {
+        let found =
+            kinds.iter().filter_map(|&kind| findings.problems.collect(roster.find(id, kind).map_err(Into::into)));
+        match found.filter(|places| !places.is_empty()).collect::<Vec<_>>()[..] {
+            [] => unknown.push(id),
+            [slide, patient] if !patient.contains(&slide[0]) => {
+                let problem = Problem::new(format!("`exclude`: `{id}` is both a slide and another slide's patient"));
+                findings.problems.push(problem.hint("list them in a file, under the header `slide_id` or `case_id`"));
+            }
+            [places, ..] => excluded.extend(places.iter().map(|&place| matches[place].id)),
+        }
+    }
     let left_out: Vec<&str> =
         matches.extract_if(.., |found| excluded.contains(found.id)).map(|found| found.id).collect();
     if !left_out.is_empty() {

@@ -6,13 +6,22 @@ use milbench_core::problem::{Note, Problem, count};
 use rayon::prelude::*;
 
 use super::{Candidate, Findings};
-use crate::{FeatureStore, Features, Slide, inventory::unwritable, labels::Labels, names::Barcode, values::value_key};
+use crate::{
+    FeatureStore, Features, Slide,
+    inventory::unwritable,
+    labels::Labels,
+    names::{Barcode, patient_in_name},
+    values::value_key,
+};
 
 pub fn check(labels: &Labels, slides: &[Candidate], findings: &mut Findings) {
     let barcodes = || slides.iter().filter_map(|slide| Some((slide, Barcode::of(&slide.id)?)));
-    if labels.rows.iter().all(|row| row.patient.is_none()) {
-        findings.notes.push(match barcodes().next() {
-            Some(_) => Note::new("The labels have no patient column, so patients are read from the TCGA barcodes"),
+    // A column of patients that only repeats the files' names tells nothing either.
+    let repeats_files = labels.per_patient && slides.iter().all(|slide| slide.patient == slide.id);
+    if repeats_files || labels.rows.iter().all(|row| row.patient.is_none()) {
+        findings.notes.push(match slides.iter().find_map(|slide| patient_in_name(&slide.id)) {
+            _ if repeats_files => Note::new("Each feature file is taken to be one patient's, and their only one"),
+            Some(_) => Note::new("The labels have no patient column, so patients are read from the slides' names"),
             None => Note::new("The labels have no patient column, so each slide counts as its own patient").hint(
                 "if a patient can have several slides, add a column `case_id`, or name yours in `columns.patient`",
             ),

@@ -1,13 +1,13 @@
 //! A file as rows of text cells, before it is known which row is the header.
 
-use std::{io::Cursor, path::Path};
+use std::{collections::BTreeSet, io::Cursor, path::Path};
 
 use calamine::{Data, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 use milbench_core::problem::{Problem, Result, decode};
 use unicode_normalization::UnicodeNormalization;
 
-/// Empty cells to the left of a filled one count, so a workbook can hold far more than its size suggests.
-const CELL_LIMIT: usize = 1 << 24;
+/// Empty cells count, so a file can hold far more than its size suggests.
+pub const CELL_LIMIT: usize = 1 << 24;
 
 /// A line's or a sheet row's number, and its cells.
 pub type Line = (u64, Vec<String>);
@@ -81,22 +81,25 @@ fn sheets(bytes: &[u8]) -> std::result::Result<Vec<(String, Vec<Line>)>, XlsxErr
     let (mut workbook, mut sheets, mut held) = (Xlsx::new(Cursor::new(bytes))?, Vec::new(), 0);
     let all = workbook.sheets_metadata().to_vec().into_iter();
     for sheet in all.filter(|sheet| sheet.typ == SheetType::WorkSheet && sheet.visible == SheetVisible::Visible) {
-        let (mut reader, mut lines) = (workbook.worksheet_cells_reader(&sheet.name)?, Vec::<Line>::new());
+        let (mut reader, mut cells) = (workbook.worksheet_cells_reader(&sheet.name)?, Vec::new());
+        let too_many = || XlsxError::Unexpected("it has more cells than the limit of 16 million");
         while let Some(cell) = reader.next_cell()? {
-            let ((row, column), text) = (cell.get_position(), Data::from(cell.get_value().clone()).to_string());
-            if text.is_empty() {
-                continue;
-            }
-            if lines.last().is_none_or(|(number, _)| *number != u64::from(row) + 1) {
-                lines.push((u64::from(row) + 1, Vec::new()));
-            }
-            let (_, cells) = lines.last_mut().expect("one was just added");
-            held += (column as usize + 1).saturating_sub(cells.len()) + text.len() / 32;
-            if held > CELL_LIMIT {
-                return Err(XlsxError::Unexpected("it has more cells than the limit of 16 million"));
-            }
-            cells.resize(cells.len().max(column as usize + 1), String::new());
-            cells[column as usize] = clean(&text);
+            let text = clean(&Data::from(cell.get_value().clone()).to_string());
+            held += 1 + text.len() / 32;
+            cells.extend((!text.is_empty()).then(|| (cell.get_position(), text)));
+            (held <= CELL_LIMIT).then_some(()).ok_or_else(too_many)?;
+        }
+        // Columns without any text are left out, so that a stray cell far to the right widens nothing.
+        let columns = Vec::from_iter(cells.iter().map(|&((_, column), _)| column).collect::<BTreeSet<u32>>());
+        let mut lines = Vec::new();
+        for row in cells.chunk_by_mut(|a, b| a.0.0 == b.0.0) {
+            let place = |column: u32| columns.partition_point(|&other| other < column);
+            let mut line =
+                vec![String::new(); row.iter().map(|&((_, column), _)| place(column) + 1).max().unwrap_or(0)];
+            held += line.len() - row.len().min(line.len());
+            (held <= CELL_LIMIT).then_some(()).ok_or_else(too_many)?;
+            row.iter_mut().for_each(|((_, column), text)| line[place(*column)] = std::mem::take(text));
+            lines.push((u64::from(row[0].0.0) + 1, line));
         }
         sheets.push((sheet.name, lines));
     }

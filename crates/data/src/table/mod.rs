@@ -5,13 +5,14 @@ mod header;
 
 use std::{cmp::Reverse, collections::HashSet, path::Path};
 
-use grid::{Content, Grid};
+use grid::{CELL_LIMIT, Content, Grid};
 pub use header::Clues;
 use milbench_core::{
     problem::{Problem, Result, list, read_bytes, suggest},
     spec::{Derive, Filter},
 };
 
+use crate::names::{base_name, slide_id};
 use crate::values::{header_key, value_key};
 
 const LIMIT_MB: u64 = 256;
@@ -65,6 +66,13 @@ impl Table {
         } else {
             (1..=rows[0].cells.len()).map(|number| number.to_string()).collect()
         };
+        let has_it_too = |grid: &&Grid| {
+            matches!(grid, Grid::Sheet { .. }) && grid.lines().take(20).any(|(_, cells)| cells == header)
+        };
+        if let Some(Grid::Sheet { name: other, .. }) = grids[start.grid + 1..].iter().find(has_it_too) {
+            let problem = Problem::new(format!("{name}: the sheet {other} has the same header"));
+            return Err(problem.hint("put all the rows on one sheet, or hide the sheet that is not meant").into());
+        }
         let checksum = blake3::hash(&bytes).to_string();
         let mut table = Self { name, header, has_header: start.has_header, rows, checksum };
         table.square_up(matches!(content, Content::Text(_)))?;
@@ -74,6 +82,9 @@ impl Table {
     /// In text, a cell too many means that the cells have shifted. In a sheet it is a remark beside the table.
     fn square_up(&mut self, is_text: bool) -> Result<()> {
         let width = self.header.len();
+        if width.saturating_mul(self.rows.len()) > CELL_LIMIT {
+            return Err(self.problem(format!("has more cells than the limit of {CELL_LIMIT}")).into());
+        }
         let suspects = || self.rows.iter().filter(|_| is_text);
         if let Some(row) = suspects().find(|row| row.cells.iter().skip(width).any(|cell| !cell.is_empty())) {
             let message = format!("{} cells under {width} headers", row.cells.len());
@@ -104,12 +115,39 @@ impl Table {
         self.header[column].is_empty() || self.header[column].starts_with("Unnamed:")
     }
 
-    /// The column with the most different cells that name slides. Of equals, the first with a header.
-    pub fn column_of_slides(&self, is_slide: &dyn Fn(&str) -> bool) -> Option<usize> {
-        let slides =
-            |column| self.column(column).collect::<HashSet<_>>().into_iter().filter(|cell| is_slide(cell)).count();
-        let ranked = (0..self.header.len()).map(|column| (slides(column), !self.is_unnamed(column), Reverse(column)));
-        ranked.max().filter(|&(slides, ..)| slides > 0).map(|(.., Reverse(column))| column)
+    pub fn distinct(&self, column: usize) -> HashSet<&str> {
+        self.column(column).collect()
+    }
+
+    /// The column, other than the `label`'s, with the most different cells that name slides.
+    /// It gives way to a near rival if it has no header or is the `patient`'s; any other near rival is a fault.
+    pub fn column_of_slides(
+        &self,
+        is_slide: &dyn Fn(&str) -> bool,
+        patient: Option<usize>,
+        label: Option<usize>,
+    ) -> Result<Option<usize>> {
+        let columns = (0..self.header.len())
+            .filter(|&column| Some(column) != label)
+            .map(|column| (column, self.distinct(column)));
+        let mostly_unique = columns.filter(|(_, cells)| 2 * cells.len() >= self.rows.len());
+        let mut ranked: Vec<_> =
+            mostly_unique.map(|(column, cells)| (column, cells.iter().filter(|cell| is_slide(cell)).count())).collect();
+        let most = ranked.iter().map(|&(_, slides)| slides).max().unwrap_or(0);
+        ranked.retain(|&(_, slides)| slides > 0 && 5 * slides >= 4 * most);
+        let is_second_best = |column: usize| self.is_unnamed(column) || Some(column) == patient;
+        ranked.sort_by_key(|&(column, slides)| (is_second_best(column), self.is_unnamed(column), Reverse(slides)));
+        match ranked[..] {
+            [(first, _), (rival, _), ..]
+                if !is_second_best(rival)
+                    && !self.column(first).map(slide_name).eq(self.column(rival).map(slide_name)) =>
+            {
+                let problem = self
+                    .problem(format!("both `{}` and `{}` could be the slides", self.header[first], self.header[rival]));
+                Err(problem.hint("head the right one `slide_id`, or name it in `columns.slide`").into())
+            }
+            _ => Ok(ranked.first().map(|&(column, _)| column)),
+        }
     }
 
     /// The column under the first of `names` that the table has.
@@ -182,10 +220,15 @@ impl Table {
     }
 }
 
+fn slide_name(cell: &str) -> &str {
+    base_name(slide_id(cell))
+}
+
 /// Whether a quoted cell runs over lines that would be whole rows of the table.
 fn looks_like_rows(cell: &str, width: usize) -> bool {
     let is_row = |line: &str| [',', ';', '\t'].iter().any(|&separator| line.split(separator).count() == width);
-    cell.contains('\n') && cell.lines().skip(1).all(is_row)
+    let below = || cell.lines().skip(1).filter(|line| !line.trim().is_empty());
+    2 * below().filter(|line| is_row(line)).count() > below().count()
 }
 
 fn find_header(header: &[String], names: &[&str]) -> Option<usize> {

@@ -2,7 +2,7 @@
 
 pub mod rankmix;
 mod slot_mixup;
-mod subsample;
+pub(crate) mod subsample;
 
 use milbench_core::{
     random::{Key, Rng},

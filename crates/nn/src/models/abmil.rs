@@ -7,6 +7,7 @@
 //!
 //! The original's image layers are gone, since the input is features, and there is one logit per class.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
@@ -14,12 +15,13 @@ use super::{Entry, Width};
 use crate::{
     layers::{GatedAttention, Linear},
     model::{MilModel, ModelConfig, Pass, Summary},
+    ops,
     params::Scope,
 };
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     /// The width of V and U.
@@ -57,8 +59,9 @@ impl MilModel for Abmil {
         self.classifier.forward(&summary.0[0])
     }
 
-    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
-        self.attention.weights(bag)
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        let weights = self.attention.weights(bag);
+        (self.classify(&Summary(vec![ops::matmul(&weights, bag)]), pass), weights)
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -10,6 +10,7 @@
 //! No patch is projected. `q(X_i)·c = X_i·(Wqᵀ c)` plus a constant that the softmax drops, and
 //! `A v(X) = v(A X)` because each row of A sums to 1.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
@@ -24,7 +25,7 @@ use crate::{
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     /// The width of the queries.
@@ -85,9 +86,11 @@ impl MilModel for Dsmil {
     }
 
     /// The predicted class's row of A.
-    fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
         let (attention, summary) = self.attend(bag);
-        attention.index_select(0, &self.classify(&summary, pass).argmax(0, true)).view(-1)
+        let logits = self.classify(&summary, pass);
+        let scores = attention.index_select(0, &logits.argmax(0, true)).view(-1);
+        (logits, scores)
     }
 
     fn macs(&self, patches: i64) -> i64 {

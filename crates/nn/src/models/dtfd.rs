@@ -13,6 +13,7 @@
 //! No pseudo-bag is copied out: all patches are scored at once, and a mask keeps each softmax to its own.
 
 use milbench_core::spec::{Count, ModelTraits, Positive};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::{Kind, Tensor};
 
@@ -27,7 +28,7 @@ use crate::{
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     /// G. A bag with fewer patches gets one pseudo-bag for each.
@@ -41,7 +42,7 @@ struct Config {
     clip: Positive,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Distill {
     Afs,
@@ -147,8 +148,8 @@ impl MilModel for Dtfd {
     }
 
     /// Tier 1's attention over the whole bag.
-    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
-        self.first.attention.weights(&self.reduced(bag))
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        (self.classify(&self.encode(bag, pass), pass), self.first.attention.weights(&self.reduced(bag)))
     }
 
     fn macs(&self, patches: i64) -> i64 {

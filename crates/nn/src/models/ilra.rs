@@ -10,6 +10,7 @@
 //! ```
 
 use milbench_core::spec::{Count, Fault};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
@@ -23,7 +24,7 @@ use crate::{
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     /// The rows of each block's latent.
@@ -170,9 +171,11 @@ impl MilModel for Ilra {
     }
 
     /// The pooling unit's attention, averaged over heads.
-    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
-        let (_, [q, k, _]) = self.pool.project(&self.seed.squeeze_dim(0), &self.refine(bag));
-        ops::attention_weights(&q, &k).mean_dim(0, false, None).view(-1)
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        let (seed, patches) = (self.seed.squeeze_dim(0), self.refine(bag));
+        let (_, [q, k, _]) = self.pool.project(&seed, &patches);
+        let logits = self.classify(&Summary(vec![self.pool.forward(&seed, &patches)]), pass);
+        (logits, ops::attention_weights(&q, &k).mean_dim(0, false, None).view(-1))
     }
 
     fn macs(&self, patches: i64) -> i64 {

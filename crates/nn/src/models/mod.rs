@@ -1,6 +1,6 @@
 //! The models. Each file lists its own in `MODELS`, and has one line in `registry!` below.
 
-use milbench_core::spec::{Catalogue, Fault, ModelTraits, parse};
+use milbench_core::spec::{Catalogue, Fault, ModelTraits, parse, schema_of};
 use serde_yaml::Value;
 
 use crate::{
@@ -27,13 +27,21 @@ registry! {
 
 struct Entry {
     name: &'static str,
+    version: u32,
     traits: ModelTraits,
+    schema: fn() -> serde_json::Value,
     parse: fn(&Value) -> Result<Box<dyn Configured>, Fault>,
 }
 
 impl Entry {
     const fn of<C: ModelConfig>() -> Self {
-        Self { name: C::NAME, traits: C::TRAITS, parse: |options| Ok(Box::new(parse::<C>(options)?)) }
+        Self {
+            name: C::NAME,
+            version: C::VERSION,
+            traits: C::TRAITS,
+            schema: schema_of::<C>,
+            parse: |options| Ok(Box::new(parse::<C>(options)?)),
+        }
     }
 
     fn all() -> impl Iterator<Item = &'static Self> {
@@ -75,6 +83,10 @@ pub(crate) fn configure(model: &str, options: &Value) -> Result<Box<dyn Configur
     (Entry::named(model).parse)(options)
 }
 
+pub fn version(model: &str) -> u32 {
+    Entry::named(model).version
+}
+
 /// Every model, for specs to be checked against.
 pub struct Registry;
 
@@ -85,6 +97,10 @@ impl Catalogue for Registry {
 
     fn options(&self, model: &str, options: &Value) -> Result<Value, Fault> {
         configure(model, options).map(|config| config.options())
+    }
+
+    fn options_schema(&self, model: &str) -> serde_json::Value {
+        (Entry::named(model).schema)()
     }
 
     fn traits(&self, model: &str) -> ModelTraits {

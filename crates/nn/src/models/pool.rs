@@ -1,5 +1,6 @@
 //! Mean and max pooling: `logits = classifier(r)`, where r is each feature's mean or maximum over the patches.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::{Kind, Tensor};
 
@@ -16,7 +17,7 @@ pub(super) const MODELS: &[Entry] = &[Entry::of::<Config<MEAN>>(), Entry::of::<C
 const MEAN: bool = false;
 const MAX: bool = true;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Config<const POOLING: bool> {}
 
@@ -42,13 +43,18 @@ impl<const POOLING: bool> MilModel for Pool<POOLING> {
     }
 
     /// For max pooling, the share of the features whose maximum a patch supplies.
-    fn patch_scores(&self, bag: &Tensor, _: &mut Pass) -> Tensor {
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
         let patches = ops::rows(bag);
-        if POOLING == MAX {
+        let scores = if POOLING == MAX {
             bag.argmax(0, false).bincount(None::<Tensor>, patches).to_kind(Kind::Float) / ops::width(bag)
         } else {
             Tensor::ones(patches, (Kind::Float, bag.device())) / patches
-        }
+        };
+        (self.classify(&self.encode(bag, pass), pass), scores)
+    }
+
+    fn has_attention(&self) -> bool {
+        false
     }
 
     fn macs(&self, _patches: i64) -> i64 {

@@ -18,6 +18,7 @@
 //! That is 2·heads·slots multiply-adds per feature of a patch, where projecting takes 2·d.
 
 use milbench_core::spec::{Count, Fault};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
@@ -31,7 +32,7 @@ use crate::{
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     /// At least two: with one, all classes would get the same logit.
@@ -43,7 +44,7 @@ struct Config {
 }
 
 /// The axis of the first stage's softmax.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Normalize {
     /// Patches in half the heads, slots in the other half.
@@ -157,11 +158,9 @@ impl SlotMil {
         };
         (queries, attention)
     }
-}
 
-impl MilModel for SlotMil {
-    /// The summary is the slots, `[slots, d]`.
-    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+    /// The slots, and A.
+    fn slots(&self, bag: &Tensor, pass: &mut Pass) -> (Summary, Tensor) {
         let Stage { norm_kv, v, .. } = &self.pool;
         let standardised = ops::layer_norm(bag, None);
         let (queries, attention) = self.attend(&standardised, pass);
@@ -171,7 +170,14 @@ impl MilModel for SlotMil {
         let values = ops::matmul(&by_head(&v.weight), &by_head(&pooled).transpose(1, 2)).flatten(0, 1).tr();
         let z = queries + values + v.bias.as_ref().expect("v has a bias");
         let update = self.ff.forward(&self.norm_ff.forward(&z)).relu_();
-        Summary(vec![z + update])
+        (Summary(vec![z + update]), attention)
+    }
+}
+
+impl MilModel for SlotMil {
+    /// The summary is the slots, `[slots, d]`.
+    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+        self.slots(bag, pass).0
     }
 
     fn classify(&self, summary: &Summary, pass: &mut Pass) -> Tensor {
@@ -185,8 +191,9 @@ impl MilModel for SlotMil {
     }
 
     /// A, averaged over heads and slots.
-    fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
-        self.attend(&ops::layer_norm(bag, None), pass).1.mean_dim(0, false, None)
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        let (slots, attention) = self.slots(bag, pass);
+        (self.classify(&slots, pass), attention.mean_dim(0, false, None))
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -14,6 +14,7 @@
 //! Only the class token's row of the second layer is ever read, so only that row is computed.
 
 use milbench_core::spec::{Fault, Fraction, ModelTraits};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
@@ -33,7 +34,7 @@ const INVERSE_ITERATIONS: i64 = 6;
 /// The sides of the position layer's kernels, by the authors' names.
 const POSITION_KERNELS: [(&str, i64); 3] = [("proj", 7), ("proj1", 5), ("proj2", 3)];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
     dropout: Fraction,
@@ -94,12 +95,18 @@ impl TransMil {
         let tokens = Tensor::cat(&[&class_token, &square], 0);
         (class_token, tokens)
     }
+
+    /// The class token after the second layer, and its attention there.
+    fn attend(&self, bag: &Tensor, pass: &mut Pass) -> (Summary, Tensor) {
+        let (class_token, tokens) = self.tokens(bag, pass);
+        let (update, attention) = self.second.first_row(&tokens);
+        (Summary(vec![class_token + pass.dropout(update, self.dropout)]), attention)
+    }
 }
 
 impl MilModel for TransMil {
     fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
-        let (class_token, tokens) = self.tokens(bag, pass);
-        Summary(vec![class_token + pass.dropout(self.second.first_row(&tokens), self.dropout)])
+        self.attend(bag, pass).0
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
@@ -107,12 +114,11 @@ impl MilModel for TransMil {
     }
 
     /// The class token's attention in the second layer, averaged over heads, without its negative part.
-    fn patch_scores(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
-        let (u, padding) = self.second.padded(&self.tokens(bag, pass).1);
-        let attention = self.second.attention_of_row(&u, padding, &self.second.qkv.split());
-        let scores = attention.mean_dim(0, false, None).narrow(0, padding + 1, ops::rows(bag)).relu();
+    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+        let (summary, attention) = self.attend(bag, pass);
+        let scores = attention.mean_dim(0, false, None).narrow(0, 1, ops::rows(bag)).relu();
         let scores = &scores + scores.sum(None).eq(0.0);
-        &scores / scores.sum(None)
+        (self.classify(&summary, pass), &scores / scores.sum(None))
     }
 
     fn macs(&self, patches: i64) -> i64 {
@@ -208,15 +214,17 @@ impl Nystrom {
         ops::matmul(&landmark_weights, &ops::attention_weights(&q_means, &k)).squeeze_dim(1)
     }
 
-    /// Row 0 of [`Self::all_rows`]. Attention and convolution both weigh the rows of U, so U is pooled, then projected.
-    fn first_row(&self, tokens: &Tensor) -> Tensor {
+    /// Row 0 of [`Self::all_rows`], and its attention to the tokens in each head.
+    /// Attention and convolution both weigh the rows of U, so U is pooled, then projected.
+    fn first_row(&self, tokens: &Tensor) -> (Tensor, Tensor) {
         let (u, row) = self.padded(tokens);
         let layers = self.qkv.split();
         let reach = CONV_TAPS / 2;
         let taps = self.conv.view([HEADS, CONV_TAPS]).constant_pad_nd([row - reach, ops::rows(&u) - 1 - row - reach]);
-        let pooled = ops::matmul(&(self.attention_of_row(&u, row, &layers) + taps), &u);
+        let attention = self.attention_of_row(&u, row, &layers);
+        let pooled = ops::matmul(&(&attention + taps), &u);
         let values = ops::matmul(&layers[2].weight.view([HEADS, -1, ops::width(&u)]), &pooled.unsqueeze(2));
-        self.out.forward(&values.view([1, -1]))
+        (self.out.forward(&values.view([1, -1])), attention.narrow(1, row, ops::rows(tokens)))
     }
 
     fn macs(&self, tokens: i64) -> i64 {
@@ -290,7 +298,7 @@ mod tests {
         for count in [2, 17, 50, 64, 65, 290] {
             let tokens = Init::Normal(1.0).draw(&[count, 128], Key::new(0));
             assert!(
-                relative_error(&layer.first_row(&tokens), &layer.all_rows(&tokens).narrow(0, 0, 1)) < 1e-4,
+                relative_error(&layer.first_row(&tokens).0, &layer.all_rows(&tokens).narrow(0, 0, 1)) < 1e-4,
                 "{count}"
             );
         }

@@ -1,11 +1,14 @@
 //! A synthetic cohort in which a few patches of each bag carry its class.
 
+use std::{path::Path, time::Duration};
+
 use milbench_core::{
     random::Key,
     run::{Example, RunRecord, RunSpec},
+    store::RunFolder,
 };
 use milbench_data::FeatureStore;
-use milbench_nn::{Bags, Pretrained};
+use milbench_nn::{Bags, Keeping, Trainer};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use serde_json::Value;
@@ -38,8 +41,6 @@ impl Planted {
         RunSpec {
             settings: super::settings(settings),
             task: super::task(self.classes),
-            standardize: false,
-            width: 512,
             seed: 0,
             fold: 0,
             train: train.to_vec(),
@@ -48,8 +49,8 @@ impl Planted {
         }
     }
 
-    /// Also gives the number of epochs that were trained.
-    pub fn try_train(&self, run: &RunSpec, pretrained: &mut Pretrained) -> anyhow::Result<(RunRecord, u32)> {
+    /// Keeps the run in `kept`, and stops it by a panic after `limit` epochs. Also gives the number that were trained.
+    pub fn try_train(&self, run: &RunSpec, kept: &Path, limit: u32) -> anyhow::Result<(RunRecord, u32)> {
         let folder = tempfile::tempdir().unwrap();
         let store = FeatureStore::open(folder.path()).unwrap();
         let stored = self.values.iter().enumerate().map(|(slide, values)| {
@@ -58,12 +59,23 @@ impl Planted {
             (slide.to_string(), store.convert(&path).unwrap().bag.unwrap())
         });
         let bags = Bags::map(&stored.collect::<Vec<_>>()).unwrap();
-        let mut epochs = 0;
-        Ok((milbench_nn::train(&bags, run, super::device(), pretrained, &mut || epochs += 1)?, epochs))
+        let keeping = Keeping {
+            folder: RunFolder(kept.join("run")),
+            pretraining: run.settings.pretraining().map(|_| RunFolder(kept.join("pretraining"))),
+            checkpoint_every: if limit == u32::MAX { Duration::MAX } else { Duration::ZERO },
+        };
+        let (trainer, mut epochs) = (Trainer::new(&bags, run, super::device())?, 0);
+        let trained = trainer.train(&keeping, &mut |status| {
+            epochs += u32::from(status.was_trained);
+            if epochs == limit {
+                std::panic::resume_unwind(Box::new(()));
+            }
+        })?;
+        Ok((trainer.test(&trained, run.settings.monte_carlo(), &mut || {})?, epochs))
     }
 
     pub fn train(&self, run: &RunSpec) -> RunRecord {
-        let (record, epochs) = self.try_train(run, &mut Pretrained::default()).unwrap();
+        let (record, epochs) = self.try_train(run, tempfile::tempdir().unwrap().path(), u32::MAX).unwrap();
         assert_eq!(epochs, run.settings.total_epochs());
         record
     }

@@ -1,0 +1,94 @@
+//! Writes a table's folders, and `milbench report`, which writes them again from the store.
+
+use std::{
+    borrow::Cow,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use anyhow::Result;
+use milbench_core::{
+    problem::{Problem, Problems, count},
+    store::{self, RunStore},
+};
+use milbench_report::{File, Results};
+use serde::{Deserialize, Serialize};
+
+use crate::{args::ReportArgs, files, print, say};
+
+/// All that a table is drawn from, besides its runs.
+pub const MANIFEST: &str = "sweep.json";
+
+#[derive(Serialize, Deserialize)]
+struct Manifest<'a> {
+    /// From the results folder.
+    store: PathBuf,
+    parts: Cow<'a, [Results]>,
+}
+
+pub struct Destination {
+    pub results: PathBuf,
+    pub plots: PathBuf,
+}
+
+impl Destination {
+    pub fn under(out: &Path, folder: &Path) -> Self {
+        Self { results: out.join("results").join(folder), plots: out.join("plots").join(folder) }
+    }
+
+    /// A results folder that has been moved out of `results/<experiment>/` gets its plots inside it.
+    fn of_results(results: &Path) -> Self {
+        let whole = files::absolute(results);
+        let root = whole.ancestors().nth(2).filter(|root| root.ends_with("results"));
+        let plots = root.and_then(|root| Some(root.with_file_name("plots").join(whole.strip_prefix(root).ok()?)));
+        Self { results: results.to_owned(), plots: plots.unwrap_or_else(|| results.join("plots")) }
+    }
+}
+
+pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], provenance: Option<File>) -> Result<()> {
+    let Destination { results, plots } = destination;
+    let manifest = Manifest { store: files::way(results, &store.0), parts: parts.into() };
+    let (tables, figures) = rayon::join(|| milbench_report::tables(parts), || milbench_report::plots(parts));
+    let tables = tables?.into_iter().chain(provenance).chain([(MANIFEST.into(), store::to_json(&manifest))]);
+    for (folder, written) in [(results, Ok(tables.collect::<Vec<_>>())), (plots, figures)] {
+        let written = written?;
+        // What an earlier layout left would pass for part of this one.
+        let stale = milbench_report::optional_files().filter(|name| written.iter().all(|(own, _)| own != name));
+        stale.into_iter().try_for_each(|name| store::remove(&folder.join(name)))?;
+        files::write_all(folder, written)?;
+    }
+    say!(
+        "Wrote {}{}.",
+        results.display(),
+        if plots.exists() { format!(" and {}", plots.display()) } else { String::new() }
+    );
+    Ok(())
+}
+
+pub fn report(args: &ReportArgs) -> Result<ExitCode> {
+    let (mut loaded, mut problems) = (Vec::new(), Problems::default());
+    for folder in &args.results {
+        let Some(Manifest { store, parts }) = store::read(&folder.join(MANIFEST)) else {
+            let problem = Problem::in_file(folder, format!("has no {MANIFEST} that this version of milbench can read"));
+            problems.push(
+                problem.hint("name a folder such as results/table4/ucsb-breast, which `milbench run` has written"),
+            );
+            continue;
+        };
+        let store = RunStore(args.store.clone().unwrap_or_else(|| files::absolute(&folder.join(store))));
+        let mut parts = parts.into_owned();
+        let lost: usize = parts.iter_mut().map(|part| part.load(&store)).sum();
+        if lost > 0 {
+            let problem = Problem::in_file(&store.0, format!("lacks {} of {}", count(lost, "run"), folder.display()));
+            problems.push(problem.hint("give the right store with --store, or train them with `milbench run`"));
+        }
+        loaded.push((folder, store, parts));
+    }
+    problems.or(())?;
+    for (folder, store, parts) in &loaded {
+        print(&milbench_report::text(parts));
+        write(&Destination::of_results(folder), store, parts, None)?;
+    }
+    let any_failed = loaded.iter().flat_map(|(.., parts)| parts).any(Results::any_failed);
+    Ok(if any_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,34 @@
+//! The figures. Each is drawn once, as SVG, and comes with its numbers.
+
+mod ablation;
+mod folds;
+mod formats;
+mod lines;
+mod page;
+mod training;
+
+use anyhow::Result;
+use milbench_core::spec::Figure;
+use rayon::prelude::*;
+
+use crate::{File, Results, csv_files};
+
+pub const FORMATS: [&str; 4] = ["svg", "pdf", "png", "csv"];
+
+/// What belongs in the plots folder. A figure that has nothing to show is left out.
+pub fn plots(parts: &[Results]) -> Result<Vec<File>> {
+    let files = |figure: Figure| {
+        let drawn = match (figure, parts) {
+            (Figure::Folds, [results]) => Some((folds::draw(results)?, csv_files::plotted_folds(results)?)),
+            (Figure::Folds, _) => None,
+            (Figure::Ablation, _) => ablation::draw(parts)?,
+            (Figure::Training, _) => Some(training::draw(parts)?),
+        };
+        let Some((svg, numbers)) = drawn else { return Ok(Vec::new()) };
+        let [svg, pdf, png] = formats::render(&svg)?;
+        let named = FORMATS.into_iter().zip([svg, pdf, png, numbers]);
+        Ok(named.map(|(format, bytes)| (format!("{}.{format}", figure.name()), bytes)).collect())
+    };
+    let wanted = Figure::ALL.into_par_iter().filter(|figure| parts[0].figures.contains(figure));
+    Ok(wanted.map(files).collect::<Result<Vec<_>>>()?.concat())
+}
