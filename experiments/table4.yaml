@@ -1,6 +1,5 @@
 # Table 4 of "Slot-Mixup with Subsampling": seven aggregators, then three augmented methods, with their costs.
 # Slots, the subsampling rate, pseudo-bags and epochs come from the cohort's `defaults`.
-name: table4
 dataset: camelyon17
 fallback: ucsb-breast
 timing: true

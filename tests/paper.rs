@@ -82,6 +82,7 @@ fn table10_after_table5_trains_nothing_and_both_span_their_cohorts() {
         row["cohort"] == "tcga-nsclc-resnet18" && row["method"] == "Slot-MIL + SubMix" && row["measure"] == "auc"
     });
     let row = row.unwrap();
+    assert_eq!([&row["runs"], &row["failed"]], ["2", "0"]);
     assert_eq!(
         (beside.len(), number(row, "published_mean"), number(row, "difference")),
         (60, 0.931, number(row, "mean") - 0.931)
@@ -169,4 +170,20 @@ fn the_schemas_in_the_repository_are_current() {
     let schema = |kind: &str| Project::empty().call(0, &format!("schema {kind}")).0;
     assert!(schema("experiment") == include_str!("../experiments/schema/experiment.json"), "run `./just schema`");
     assert!(schema("cohort") == include_str!("../experiments/schema/cohort.json"), "run `./just schema`");
+}
+
+#[test]
+fn methods_of_one_family_name_keep_their_own_lines() {
+    let project = Project::with_cohort();
+    let method = |letter: &str, model: &str| {
+        format!("{{name: 'Sub {letter}={{subsample}}', model: {model}, grid: {{augment.subsample: [0.2, 0.5]}}}}")
+    };
+    project.write(
+        "mine.yaml",
+        format!("train: {{epochs: 1}}\nmethods: [{}, {}]", method("p", "mean"), method("q", "max")),
+    );
+    project.expect(0, &format!("mine.yaml {OWN_COHORT} --name t"));
+    let lines =
+        BTreeSet::from_iter(project.table("plots/mine/t/ablation.csv").into_iter().map(|row| row["line"].clone()));
+    assert_eq!(lines, ["Sub", "Sub, as in Sub q=0.2"].map(String::from).into());
 }

@@ -142,12 +142,21 @@ fn a_trial_never_replaces_the_real_table() {
         project.expect(0, &format!("mine.yaml {flags}"));
     }
     project.expect(2, "mine.yaml --set train.epochs=2 --name lung");
+    project.expect(2, &format!("mine.yaml {OWN_COHORT} --name lung"));
+    project.expect(2, "mine.yaml --dataset ucsb-breast --name lung");
+    project.write(
+        "old/mine.yaml",
+        project.read("mine.yaml").replace("feats", "../feats").replace("labels.csv", "../labels.csv"),
+    );
+    project.expect(2, "old/mine.yaml");
     assert_eq!(project.list("results/mine").len(), 3);
     assert_eq!(project.read("results/mine/lung/table.md"), real);
 
     project.write("other/lung.yaml", "features: ../feats\nlabels: ../labels.csv");
     assert!(project.expect(2, "mine.yaml --dataset other/lung.yaml").1.contains("another cohort, from mine.yaml"));
     project.expect(0, "./mine.yaml");
+    project.expect(0, "mine.yaml --dataset ucsb-breast");
+    assert!(project.expect(2, "old/mine.yaml --dataset ucsb-breast").1.contains("another experiment, from mine.yaml"));
     let (table, _) = project.expect(0, "mine.yaml --set augment.subsample=0.5");
     assert!(table.contains("That adds an augmentation to mean."), "{table}");
 }

@@ -324,3 +324,40 @@ fn a_store_of_format_1_is_redrawn_reused_and_tested_anew() {
     project.expect(0, "mine.yaml --set seeds=[1]");
     assert!(project.read(&format!("{run}/curve.json")).contains(r#"[{"train_loss":9."#));
 }
+
+#[test]
+fn runs_stay_in_use_when_folders_move_or_only_a_joint_table_names_them() {
+    let project = project("{model: mean}");
+    project.write("b.yaml", "features: feats\nlabels: labels.csv\nsplit: {folds: 2}");
+    project.expect(0, "mine.yaml --dataset b.yaml --dataset ucsb-breast --out p");
+    project.expect(0, "mine.yaml --out q --store p/runs");
+    let unused = |store: &str| project.call(0, &format!("runs clear --unused --store {store}")).1;
+    fs::remove_dir_all(project.path("p/results/mine/b")).unwrap();
+    fs::rename(project.path("p/results/mine/b+ucsb-breast"), project.path("p/results/mine/final")).unwrap();
+    assert!(unused("p/runs").contains("0 unused runs"));
+    project.write("p/results/mine/final/folds.csv", "the user's own");
+    project.call(0, "report p/results/mine/final");
+    assert_eq!(project.read("p/results/mine/final/folds.csv"), "the user's own");
+    fs::rename(project.path("p/runs"), project.path("feats/.elsewhere")).unwrap();
+    assert!(unused("feats/.elsewhere").contains("0 unused runs"));
+    fs::remove_dir_all(project.path("q")).unwrap();
+    assert!(unused("feats/.elsewhere").contains("3 unused runs"));
+}
+
+#[test]
+fn a_damaged_record_is_made_again_from_the_weights() {
+    let project = project("{model: abmil, augment: {subsample: 0.5}, grid: {inference.mc: [2, 0]}}");
+    let command = "mine.yaml --set figures=[training] --name t";
+    project.expect(0, command);
+    let (curves, run) = (project.read("plots/mine/t/training.csv"), project.list("runs/trained").remove(0));
+    assert!(curves.contains("test_attention_at_rank"));
+    for file in project
+        .list(&format!("runs/trained/{run}"))
+        .iter()
+        .filter(|file| file.ends_with(".json") && *file != "run.json")
+    {
+        project.write(&format!("runs/trained/{run}/{file}"), "{\"format\":1,");
+        assert_eq!(trained_by(&project, command, "1 to test"), 0);
+        assert!(project.read("plots/mine/t/training.csv") == curves);
+    }
+}

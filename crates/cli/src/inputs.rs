@@ -31,6 +31,8 @@ pub struct Inputs {
 pub struct Experiment {
     pub name: String,
     pub spec: ExperimentSpec,
+    /// `None` for a built-in.
+    pub file: Option<PathBuf>,
     pub parts: Vec<Part>,
     /// Cohorts that it names, and that are left out because they have yet to be obtained.
     pub absent: Vec<String>,
@@ -149,7 +151,7 @@ impl Resolver<'_> {
             joined.unwrap_or_else(|| format!("{}-cohorts-{}", names.len(), &crate::identity::digest(&names)[..8]));
         let joint_folder = (parts.len() > 1).then(|| self.results_folder(&joined, false)).transpose()?;
         let joint_folder = joint_folder.map(|folder| Path::new(&name).join(folder));
-        self.inputs.experiments.push(Experiment { name, spec, parts, absent, joint_folder });
+        self.inputs.experiments.push(Experiment { name, spec, file: source.file.clone(), parts, absent, joint_folder });
         Ok(())
     }
 

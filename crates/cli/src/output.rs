@@ -14,16 +14,22 @@ use milbench_core::{
 use milbench_report::{File, Results};
 use serde::{Deserialize, Serialize};
 
-use crate::{args::ReportArgs, files, print, say};
+use crate::{args::ReportArgs, claims, files, print, provenance, say};
+
+const MANIFEST: &str = "sweep.json";
 
 /// All that a table is drawn from, besides its runs.
-pub const MANIFEST: &str = "sweep.json";
-
 #[derive(Serialize, Deserialize)]
-struct Manifest<'a> {
+pub struct Manifest<'a> {
     /// From the results folder.
     store: PathBuf,
-    parts: Cow<'a, [Results]>,
+    pub parts: Cow<'a, [Results]>,
+}
+
+impl Manifest<'_> {
+    pub fn read(results: &Path) -> Option<Self> {
+        store::read(&results.join(MANIFEST))
+    }
 }
 
 pub struct Destination {
@@ -45,18 +51,17 @@ impl Destination {
     }
 }
 
-pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], provenance: Option<File>) -> Result<()> {
+pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], record: Option<File>) -> Result<()> {
     let Destination { results, plots } = destination;
     let manifest = Manifest { store: files::way(results, &store.0), parts: parts.into() };
     let (tables, figures) = rayon::join(|| milbench_report::tables(parts), || milbench_report::plots(parts));
-    let tables = tables?.into_iter().chain(provenance).chain([(MANIFEST.into(), store::to_json(&manifest))]);
-    for (folder, written) in [(results, Ok(tables.collect::<Vec<_>>())), (plots, figures)] {
-        let written = written?;
-        // What an earlier layout left would pass for part of this one.
-        let stale = milbench_report::optional_files().filter(|name| written.iter().all(|(own, _)| own != name));
-        stale.into_iter().try_for_each(|name| store::remove(&folder.join(name)))?;
-        files::write_all(folder, written)?;
-    }
+    let tables = tables?.into_iter().chain(record).chain([(MANIFEST.into(), store::to_json(&manifest))]);
+    let mut optional_tables = milbench_report::optional_tables();
+    optional_tables.extend((parts.len() > 1).then(|| provenance::NAME.into()));
+    replace(results, tables.collect(), optional_tables)?;
+    // A store that is only read from cannot be cleared either.
+    let _ = claims::note(store, results, &[]);
+    replace(plots, figures?, milbench_report::optional_plots())?;
     say!(
         "Wrote {}{}.",
         results.display(),
@@ -65,10 +70,18 @@ pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], pro
     Ok(())
 }
 
+/// Also removes the `optional` files of an earlier layout, which would pass for part of this one.
+fn replace(folder: &Path, written: Vec<File>, optional: Vec<String>) -> Result<()> {
+    for stale in optional.iter().filter(|&name| written.iter().all(|(own, _)| own != name)) {
+        store::remove(&folder.join(stale))?;
+    }
+    files::write_all(folder, written)
+}
+
 pub fn report(args: &ReportArgs) -> Result<ExitCode> {
     let (mut loaded, mut problems) = (Vec::new(), Problems::default());
     for folder in &args.results {
-        let Some(Manifest { store, parts }) = store::read(&folder.join(MANIFEST)) else {
+        let Some(Manifest { store, parts }) = Manifest::read(folder) else {
             let problem = Problem::in_file(folder, format!("has no {MANIFEST} that this version of milbench can read"));
             problems.push(
                 problem.hint("name a folder such as results/table4/ucsb-breast, which `milbench run` has written"),

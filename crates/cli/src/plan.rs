@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use milbench_core::{
     problem::{Problem, Problems, Result},
     run::{Example, RunSpec},
-    spec::{MonteCarlo, Settings, Variant},
+    spec::{Figure, MonteCarlo, Settings, Variant},
     store::RunStore,
 };
 use milbench_data::Cohort;
@@ -77,9 +77,10 @@ impl<'a> Plan<'a> {
             let table = plan.add(&inputs.experiments[index], part, &inputs.changes);
             plan.tables.push((index, part, table));
         }
+        let draws_curves = plan.tables.iter().any(|(.., table)| table.figures.contains(&Figure::Training));
         plan.runs.par_iter_mut().for_each(|run| {
             let folder = store.run(&run.id);
-            let has_curve = folder.curve().metadata().is_ok_and(|about| about.len() > 0);
+            let has_curve = !draws_curves || folder.read_curve().is_some();
             run.tests.retain(|(test, _)| !has_curve || folder.read_test(test).is_none());
             run.needs = match (run.tests.is_empty(), folder.weights().exists()) {
                 (true, _) => Needs::Nothing,
@@ -169,7 +170,7 @@ impl<'a> Plan<'a> {
         if tests.iter().all(|(known, _)| *known != test) {
             tests.push((test.clone(), settings.monte_carlo()));
         }
-        Outcome { run: id, test, failure: None, loaded: None }
+        Outcome { run: id, test, first_stage: self.runs[place].pretraining.clone(), failure: None, loaded: None }
     }
 
     /// The runs behind a table, each once.

@@ -44,9 +44,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     for plan in &plans {
         say!("{}", Forecast::new(plan, &store).summary());
         for (_, part, table) in &plan.tables {
-            let runs =
-                plan.runs_of(table.outcomes()).into_iter().flat_map(|run| run.pretraining.iter().chain([&run.id]));
-            claims::begin(&store, &Destination::under(&args.out(), &part.folder).results, runs.cloned().collect())
+            claims::note(&store, &Destination::under(&args.out(), &part.folder).results, std::slice::from_ref(table))
                 .map_err(|error| Problems::from(files::unwritable(&store.0, error)))?;
         }
     }
@@ -63,9 +61,8 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
             if experiment.joint_folder.is_none() {
                 print(&milbench_report::text(&table));
             }
-            let record = provenance::file(plan, part, &table[0], &args.out());
+            let record = provenance::file(plan, experiment, part, &table[0], &args.out());
             output::write(&destination, &store, &table, Some(record))?;
-            claims::finish(&store, &destination.results)?;
 
             if let Some(folder) = &experiment.joint_folder {
                 let parts: &mut Vec<Results> = &mut finished[*index];
@@ -87,13 +84,14 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
 }
 
 fn check_destinations(args: &RunArgs, inputs: &Inputs) -> problem::Result<()> {
-    for part in inputs.experiments.iter().flat_map(|experiment| &experiment.parts) {
-        let Destination { results, plots } = Destination::under(&args.out(), &part.folder);
-        if args.name.is_none() {
-            provenance::check_same_cohort(&results, &inputs.cohorts[part.cohort], &args.out())?;
+    for experiment in &inputs.experiments {
+        let own = experiment.parts.iter().map(|part| (&part.folder, Some(&inputs.cohorts[part.cohort])));
+        for (folder, cohort) in own.chain(experiment.joint_folder.iter().map(|folder| (folder, None))) {
+            let Destination { results, plots } = Destination::under(&args.out(), folder);
+            provenance::check_replaceable(&results, args, inputs, experiment, cohort)?;
+            files::check_writable(&results)?;
+            files::check_writable(&plots)?;
         }
-        files::check_writable(&results)?;
-        files::check_writable(&plots)?;
     }
     Ok(())
 }

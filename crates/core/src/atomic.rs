@@ -41,10 +41,14 @@ pub fn draft(folder: &Path) -> io::Result<NamedTempFile> {
 
 /// Writes `parts` aside and renames, so a process that has the old file open or mapped keeps reading it.
 pub fn write(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let mut file = draft(path.parent().unwrap_or(Path::new(".")))?;
-    parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
-    file.persist(path)?;
-    Ok(())
+    let attempt = || {
+        let mut file = draft(path.parent().unwrap_or(Path::new(".")))?;
+        parts.iter().try_for_each(|part| file.as_file_mut().write_all(part))?;
+        file.persist(path).map(drop).map_err(io::Error::from)
+    };
+    // A command that is taking up the same run may have removed the draft as left over.
+    let is_lost = |result: &io::Result<()>| result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+    (0..3).map(|_| attempt()).find(|result| !is_lost(result)).unwrap_or_else(attempt)
 }
 
 /// Those that have not been written to for `idle`.
@@ -52,9 +56,30 @@ pub fn remove_drafts(folder: &Path, idle: Duration) {
     let drafts = fs::read_dir(folder).into_iter().flatten().flatten();
     for draft in drafts.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX)) {
         let age = draft.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-        if age.is_some_and(|age| age >= idle) {
+        if age.unwrap_or_default() >= idle {
             // Another command may be doing the same.
             let _ = fs::remove_file(draft.path());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn a_write_survives_the_removal_of_its_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, bytes) = (folder.path().join("file"), vec![7; 1 << 25]);
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| write(&path, &[&bytes]));
+            let has_draft = || fs::read_dir(&folder).unwrap().flatten().any(|entry| entry.path() != path);
+            while !has_draft() && !writer.is_finished() {}
+            remove_drafts(folder.path(), Duration::ZERO);
+            writer.join().unwrap().unwrap();
+        });
+        assert!(fs::read(path).unwrap() == bytes);
     }
 }

@@ -240,3 +240,26 @@ fn a_grid_takes_any_setting_and_names_its_rows() {
         assert!(message.contains(reason), "{message}");
     }
 }
+
+#[test]
+fn a_rows_name_is_true_of_its_settings() {
+    let rows = |methods: &str, set: &[&str]| {
+        resolve(&format!("{COHORT}methods: [{methods}]"), set).map_err(|faults| faults.to_string())
+    };
+    let mixing = "{name: 'M {alpha}', model: slotted, grid: {augment.rankmix.alpha: [0.5, 1]}}";
+    for set in ["augment.rankmix.alpha=2", "augment={rankmix: {alpha: 2}}"] {
+        let [row] = &rows(mixing, &[set]).unwrap()[..] else { panic!("{set}") };
+        assert_eq!((row.name.as_str(), row.variants[0].settings.augment.rankmix.unwrap().alpha.0), ("M 2", 2.0));
+    }
+    assert!(rows(mixing, &["augment.rankmix=false"]).unwrap_err().contains("would discard `augment.rankmix.alpha`"));
+    let nested = "{model: plain, grid: {augment.rankmix: [false, true], augment.rankmix.alpha: [1]}}";
+    assert!(rows(nested, &[]).unwrap_err().contains("lies inside `augment.rankmix`"));
+    let twins = |rate: f64| {
+        format!(
+            "{{model: plain, augment: {{subsample: 0.2}}}}, {{model: plain, augment: {{subsample: {rate}}}, inference: {{mc: 3}}}}"
+        )
+    };
+    assert!(
+        rows(&twins(0.2), &[]).is_ok() && rows(&twins(0.8), &[]).unwrap_err().contains("two rows are called `plain`")
+    );
+}

@@ -47,9 +47,12 @@ pub fn tables(parts: &[Results]) -> Result<Vec<File>> {
     Ok(files)
 }
 
-/// The files that only some layouts have.
-pub fn optional_files() -> impl Iterator<Item = String> {
-    let figures =
-        Figure::ALL.into_iter().flat_map(|figure| plots::FORMATS.map(|format| format!("{}.{format}", figure.name())));
-    figures.chain([PUBLISHED.into()])
+/// The files that only some results folders have.
+pub fn optional_tables() -> Vec<String> {
+    [PUBLISHED, "predictions.csv", "runs.csv", "splits.csv"].map(String::from).into()
+}
+
+/// The same for plots.
+pub fn optional_plots() -> Vec<String> {
+    Figure::ALL.iter().flat_map(|figure| plots::FORMATS.map(|format| format!("{}.{format}", figure.name()))).collect()
 }

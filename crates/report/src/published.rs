@@ -8,6 +8,7 @@ use crate::{
     Results, RowResults,
     results::Spread,
     sheet::{Sheet, names},
+    table,
     text::{UNDEFINED, align, mean_and_sd, three_digits, with_commas, with_unit},
 };
 
@@ -31,15 +32,16 @@ fn figures() -> impl Iterator<Item = Figure> {
 }
 
 /// Each published figure that has a row here, with ours.
-fn pairs(results: &Results) -> Vec<(Figure, Spread)> {
+fn pairs(results: &Results) -> Vec<(Figure, &RowResults, Spread)> {
     let is_ours = |figure: &Figure| {
         results.layout.published == Some(figure.table)
             && results.published == Some(format!("{}/{}", figure.dataset, figure.features))
     };
     let figures: Vec<Figure> = figures().filter(is_ours).collect();
     let with_ours = |figure: Figure| {
-        let ours = ours(results.rows.iter().find(|row| row.name == figure.method)?, &figure.metric);
-        Some((figure, ours))
+        let row = results.rows.iter().find(|row| row.name == figure.method)?;
+        let ours = ours(row, &figure.metric);
+        Some((figure, row, ours))
     };
     figures.into_iter().filter_map(with_ours).collect()
 }
@@ -64,7 +66,7 @@ pub fn render(parts: &[Results], escape: fn(&str) -> String) -> String {
     {
         let mut columns =
             ["Method", "Measure", "Here", "Published", "Difference"].map(|header| vec![header.to_owned()]);
-        for (figure, ours) in &pairs {
+        for (figure, row, ours) in &pairs {
             let show = |spread: Spread| match figure.metric.as_str() {
                 "params" => spread.mean.map(|count| with_commas(count as u64)),
                 "macs" => spread.mean.map(|count| with_unit(count as u64)),
@@ -78,7 +80,7 @@ pub fn render(parts: &[Results], escape: fn(&str) -> String) -> String {
             let published = show(Spread { mean: Some(figure.mean), sd: figure.std, runs: 1 });
             let [here, published, difference] =
                 [show(*ours), published, difference].map(|cell| cell.unwrap_or_else(|| UNDEFINED.into()));
-            let cells = [escape(&figure.method), escape(&figure.metric), here, published, difference];
+            let cells = [escape(&table::label(row)), escape(&figure.metric), here, published, difference];
             columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
         }
         let Figure { table, dataset, features, .. } = &pairs[0].0;
@@ -93,21 +95,20 @@ pub fn render(parts: &[Results], escape: fn(&str) -> String) -> String {
 }
 
 pub fn csv(parts: &[Results]) -> Result<Option<Vec<u8>>> {
-    let (mut sheet, mut any) =
-        (Sheet::new(names("cohort method measure mean std published_mean published_std difference"))?, false);
+    let (mut sheet, mut any) = (
+        Sheet::new(names("cohort method measure mean std published_mean published_std difference runs failed"))?,
+        false,
+    );
     for results in parts {
-        for (figure, ours) in pairs(results) {
+        for (figure, row, ours) in pairs(results) {
             sheet
                 .text(&results.cohort)?
                 .text(&figure.method)?
                 .text(&figure.metric)?
                 .optional(ours.mean)?
                 .optional(ours.sd)?;
-            sheet
-                .number(figure.mean)?
-                .optional(figure.std)?
-                .optional(ours.mean.map(|mean| mean - figure.mean))?
-                .end_row()?;
+            sheet.number(figure.mean)?.optional(figure.std)?.optional(ours.mean.map(|mean| mean - figure.mean))?;
+            sheet.number(row.finished().count())?.number(row.failed())?.end_row()?;
             any = true;
         }
     }

@@ -76,6 +76,8 @@ pub struct Outcome {
     /// Its names in the store.
     pub run: String,
     pub test: String,
+    /// The run that it starts from.
+    pub first_stage: Option<String>,
     /// Why it is not there.
     pub failure: Option<String>,
     #[serde(skip)]

@@ -29,6 +29,10 @@ fn axes<'m>(method: &'m MethodSpec, fixed: &dyn Fn(&str) -> bool) -> Vec<(&'m St
     method.grid.iter().filter(|(key, _)| !fixed(key)).collect()
 }
 
+pub fn is_under(key: &str, outer: &str) -> bool {
+    key.strip_prefix(outer).is_some_and(|rest| rest.starts_with('.'))
+}
+
 pub fn size(method: &MethodSpec, fixed: &dyn Fn(&str) -> bool) -> u128 {
     axes(method, fixed).iter().fold(1, |size: u128, (_, values)| size.saturating_mul(values.len() as u128))
 }
@@ -42,6 +46,11 @@ pub fn points<'m>(method: &'m MethodSpec, fixed: &dyn Fn(&str) -> bool) -> Resul
                 suggest(key, &[GROUPS, WHOLE_KEYS].concat())
             );
             return Err(refuse("is no setting of a method").hint(hint));
+        }
+        if let Some(outer) = method.grid.keys().find(|outer| is_under(key, outer)) {
+            return Err(
+                refuse(&format!("lies inside `{outer}`, which the grid varies too")).hint("make them two methods")
+            );
         }
         if values.is_empty() {
             return Err(refuse("has no value to try"));
@@ -88,6 +97,9 @@ pub fn row_name(method: &str, point: &[Coordinate], fixed: &[Coordinate]) -> Str
 
 /// What the rows of a grid have in common: `Sub` of `Sub p={subsample}`.
 pub fn family_name(method: &str) -> String {
-    let words: Vec<&str> = method.split(' ').filter(|word| !word.contains('{')).collect();
+    let is_assignment = |word: &&str| {
+        word.split_once('{').is_some_and(|(before, _)| before.trim_end_matches('=').chars().all(char::is_alphanumeric))
+    };
+    let words: Vec<&str> = method.split(' ').filter(|word| !is_assignment(word)).collect();
     if words.is_empty() { method.to_owned() } else { words.join(" ") }
 }

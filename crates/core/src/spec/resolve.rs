@@ -2,7 +2,7 @@
 //!
 //! Layers, weakest first: built-in, the cohort's `defaults`, the experiment, the method, its grid point, `--set`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
@@ -77,12 +77,12 @@ pub fn resolve_rows(
         return Err(document.blame(fault.hint("split the experiment, or try fewer values")).into());
     }
     let (mut rows, mut problems) = (Vec::<Row>::new(), Problems::default());
-    let mut names = HashSet::new();
+    let mut names = Names::default();
     for (index, method) in experiment.methods.iter().enumerate() {
         match resolver.rows(index, method) {
-            Ok(new) => match new.iter().find(|row| !names.insert(row.name.clone())) {
-                Some(twin) => {
-                    let fault = Fault::new(&[], format!("two rows are called `{}`", twin.name));
+            Ok(new) => match new.iter().find_map(|row| names.clash(row)) {
+                Some(name) => {
+                    let fault = Fault::new(&[], format!("two rows are called `{name}`"));
                     problems.push(resolver.blame_method(index, fault.hint("give each method its own `name`")));
                 }
                 None => rows.extend(new),
@@ -92,6 +92,24 @@ pub fn resolve_rows(
         }
     }
     problems.or(Resolved { unused: resolver.unused_overrides(&rows), rows })
+}
+
+/// The rows' names so far. Rows may share a name before its `MC K=…` only if they share their training.
+#[derive(Default)]
+struct Names {
+    whole: HashSet<String>,
+    /// Each training, and the counts of subsamples that it is tested with.
+    trained: HashMap<String, (Vec<Settings>, HashSet<u32>)>,
+}
+
+impl Names {
+    fn clash<'r>(&mut self, row: &'r Row) -> Option<&'r str> {
+        let training = Vec::from_iter(row.variants.iter().map(|variant| variant.settings.training()));
+        let (known, counts) =
+            self.trained.entry(row.trained_as.clone()).or_insert_with(|| (training.clone(), HashSet::new()));
+        let fits = *known == training && counts.insert(row.variants[0].settings.inference.mc.get());
+        if !self.whole.insert(row.name.clone()) { Some(&row.name) } else { (!fits).then_some(&row.trained_as) }
+    }
 }
 
 struct Resolver<'a> {
@@ -111,7 +129,7 @@ impl<'a> Resolver<'a> {
         for point in points.map_err(|fault| self.blame_method(index, fault))? {
             variants.push(self.variant(index, method, &point)?);
         }
-        let fixed: Point = method.grid.keys().filter_map(|key| Some((key.as_str(), self.fixed(key)?))).collect();
+        let fixed: Point = self.fixed_point(method)?.into_iter().map(|(_, fixed)| fixed).collect();
         let (fixed, unnamed) = (grid::coordinates(&fixed), method.model.as_deref().unwrap_or("{model}"));
         let template = method.name.as_ref().map_or(unnamed, |name| &name.0);
         let row = |point: &[Coordinate], variants: Vec<Variant>| {
@@ -128,9 +146,24 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// The value that the command line gives a key, which leaves a grid over it nothing to try.
-    fn fixed(&self, key: &str) -> Option<&'a Value> {
-        self.overrides.iter().rfind(|change| change.key == key).map(|change| &change.value)
+    /// The flag that gives a key its value, on its own or inside a mapping. That leaves a grid over it nothing to try.
+    fn fixed(&self, key: &str) -> Option<&'a Override> {
+        self.overrides.iter().rfind(|change| change.key == key || grid::is_under(key, &change.key))
+    }
+
+    /// Each key of the method's grid that is fixed, with its flag and its value.
+    fn fixed_point<'m>(
+        &self,
+        method: &'m MethodSpec,
+    ) -> std::result::Result<Vec<(&'a Override, (&'m str, &'a Value))>, Problem> {
+        let value = |(key, change): (&'m String, &'a Override)| {
+            let inner = key[change.key.len()..].split('.').skip(1).try_fold(&change.value, |value, key| value.get(key));
+            let fault = || {
+                Fault::new(&[], format!("would discard `{key}`, which a grid varies")).hint("give that key a value too")
+            };
+            Ok((change, (key.as_str(), inner.ok_or_else(|| change.refuse(fault()))?)))
+        };
+        method.grid.keys().filter_map(|key| Some((key, self.fixed(key)?))).map(value).collect()
     }
 
     fn method_overrides(&self) -> impl Iterator<Item = &'a Override> + use<'a> {
@@ -159,6 +192,10 @@ impl<'a> Resolver<'a> {
         for &(key, value) in point {
             let at_key = |fault| self.blame_method(index, Fault { path: vec!["grid".into(), key.into()], ..fault });
             settings = self.add(&mut layers, tree::nest(key, value)).map_err(at_key)?;
+        }
+        // A grid's key may be all that turns an augmentation on, so it still takes its one value.
+        for (change, (key, value)) in self.fixed_point(method)? {
+            settings = self.add(&mut layers, tree::nest(key, value)).map_err(|fault| change.refuse(fault))?;
         }
         let as_written = settings.augment.in_use();
         for change in self.method_overrides() {

@@ -123,7 +123,7 @@ fn sizes(tuple: &Value) -> Option<Vec<u64>> {
     tuple.items().filter(|axes| axes.len() <= 32)?.iter().map(Value::size).collect()
 }
 
-fn field<'a>(patch: &'a Value, is_wanted: impl Fn(&str) -> bool) -> Option<&'a Value> {
+fn field(patch: &Value, is_wanted: impl Fn(&str) -> bool) -> Option<&Value> {
     patch.entries()?.iter().take(64).find(|[key, _]| key.text().is_some_and(&is_wanted)).map(|[_, value]| value)
 }
 

@@ -40,7 +40,7 @@ pub fn open(path: &Path) -> Result<Contents> {
     let first = lines.cells(usize::MAX);
     let has_header = is_header(&first);
     let (wanted, position) = if has_header { feature_columns(&first, 0)? } else { (vec![true; first.len()], None) };
-    let tiles = position.map(|(x, y)| {
+    let tiles = position.map(|[x, y]| {
         let (mut lines, mut positions) = (Lines::new(&extent, 0), Vec::new());
         let wanted: Vec<bool> = (0..first.len()).map(|column| column == x || column == y).collect();
         lines.advance()?;
@@ -63,12 +63,12 @@ pub fn open(path: &Path) -> Result<Contents> {
 /// For each column, whether it is a feature; and the columns `x` and `y`. The first `skipped` are none.
 ///
 /// A column such as `label` among `f0, f1, …` would be trained on, so it is a fault.
-fn feature_columns(header: &[String], skipped: usize) -> Result<(Vec<bool>, Option<(usize, usize)>)> {
+fn feature_columns(header: &[String], skipped: usize) -> Result<(Vec<bool>, Option<[usize; 2]>)> {
     let named = |name: &str| header.iter().position(|cell| cell.eq_ignore_ascii_case(name));
-    let position = named("x").zip(named("y"));
+    let position = named("x").zip(named("y")).map(<[usize; 2]>::from);
     let is_feature = |(column, name): (usize, &String)| {
         let is_index = name.is_empty() || name.starts_with("Unnamed:");
-        column >= skipped && !is_index && position.is_none_or(|(x, y)| column != x && column != y)
+        column >= skipped && !is_index && position.is_none_or(|columns| !columns.contains(&column))
     };
     let wanted: Vec<bool> = header.iter().enumerate().map(is_feature).collect();
     let names: Vec<&String> = header.iter().zip(&wanted).filter_map(|(name, wanted)| wanted.then_some(name)).collect();

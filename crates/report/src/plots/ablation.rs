@@ -57,7 +57,13 @@ fn strips(results: &Results) -> Vec<Strip<'_>> {
             let strip = strips.iter().position(|strip| strip.key == key).unwrap_or(strips.len());
             strips.extend((strip == strips.len()).then(|| Strip { cohort: &results.cohort, key, lines: Vec::new() }));
             let lines = &mut strips[strip].lines;
-            let line = *places.entry((key, name.clone())).or_insert(lines.len());
+            let line = places.entry((key, name.clone())).or_insert(lines.len());
+            // A value that the line has already belongs to another method of the same name.
+            if lines.get(*line).is_some_and(|(_, rows)| rows.iter().any(|(known, _)| *known == value)) {
+                *line = lines.len();
+                lines.push((format!("{name}, as in {}", row.name), Vec::new()));
+            }
+            let line = *line;
             lines.extend((line == lines.len()).then(|| (name, Vec::new())));
             lines[line].1.push((value, row));
         }

@@ -1,5 +1,7 @@
 //! How training went: generalisation and attention entropy over the epochs, and the test slides' attention by rank.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use milbench_core::{problem::plain, run::EpochRecord};
 use plotters::style::RGBColor;
@@ -44,10 +46,11 @@ fn points(row: &RowResults, series: usize) -> Vec<(f64, Spread)> {
     (0..runs.iter().map(Vec::len).max().unwrap_or(0)).map(|index| ((first + index) as f64, at(index))).collect()
 }
 
-/// Rows that differ only in their inference have one training.
+/// Rows that differ only in their inference have one training. That on whole bags has its attention too.
 fn trainings(results: &Results) -> Vec<&RowResults> {
-    let mut seen = std::collections::HashSet::new();
-    results.rows.iter().filter(|row| seen.insert(&row.trained_as)).collect()
+    let on_whole_bags = |row: &&RowResults| row.settings().monte_carlo().is_none();
+    let mut seen: HashSet<&String> = results.rows.iter().filter(on_whole_bags).map(|row| &row.trained_as).collect();
+    results.rows.iter().filter(|row| on_whole_bags(row) || seen.insert(&row.trained_as)).collect()
 }
 
 pub fn draw(parts: &[Results]) -> Result<(String, Vec<u8>)> {

@@ -3,179 +3,31 @@
 //! A pickle can be larger than the memory. Long strings, which hold the arrays, stay in the file; a dict of lists is
 //! handed over entry by entry; and an object that nothing refers back to is forgotten after a while.
 
+mod memo;
+mod value;
+
 use std::{
-    collections::HashMap,
     io::{BufRead, BufReader, Read},
     sync::Arc,
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use memo::Memo;
+use value::Text;
+pub use value::{Kind, Value};
 
 use super::extent::{Extent, Stored};
 
 const DAMAGED: &str = "has a pickle that is cut short or damaged";
 /// Names and keys are shorter than this.
 const TEXT_LIMIT: u64 = 512;
-/// Bounds the recursion with which a value is dropped.
-const DEPTH_LIMIT: u8 = 32;
 /// For the stack, and for one list or dict.
 const ITEM_LIMIT: usize = 1 << 22;
-/// Once objects are being forgotten, how many of the latest can be referred back to for the first time.
-const RECENT: usize = 1 << 12;
-
-#[derive(Debug, Clone)]
-pub enum Value {
-    Int(i64),
-    Bool(bool),
-    /// A string of characters or of bytes.
-    Text(Arc<Text>),
-    /// `module.name`.
-    Global(Arc<str>),
-    Composite(Arc<Composite>),
-    /// None, or a float.
-    Other,
-    /// See [`Parser::start_forgetting`].
-    Forgotten,
-}
-
-#[derive(Debug)]
-pub struct Text {
-    offset: u64,
-    length: u64,
-    /// Unless it is long.
-    short: Option<Box<str>>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Composite {
-    kind: Kind,
-    depth: u8,
-    parts: Vec<Value>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Kind {
-    Tuple,
-    List,
-    /// Keys and values in turn.
-    Dict,
-    /// The callee, its arguments and, if the object was given one, its state.
-    Call,
-    /// A reference to something outside the pickle.
-    Persistent,
-}
-
-impl Value {
-    pub fn text(&self) -> Option<&str> {
-        if let Self::Text(text) = self { text.short.as_deref() } else { None }
-    }
-
-    pub fn size(&self) -> Option<u64> {
-        if let Self::Int(number) = *self { number.try_into().ok() } else { None }
-    }
-
-    pub fn global(&self) -> Option<&str> {
-        if let Self::Global(name) = self { Some(name) } else { None }
-    }
-
-    pub fn parts(&self, kind: Kind) -> Option<&[Self]> {
-        if let Self::Composite(composite) = self { (composite.kind == kind).then_some(&composite.parts) } else { None }
-    }
-
-    /// Of a tuple or a list.
-    pub fn items(&self) -> Option<&[Self]> {
-        self.parts(Kind::Tuple).or(self.parts(Kind::List))
-    }
-
-    pub fn entries(&self) -> Option<&[[Self; 2]]> {
-        Some(self.parts(Kind::Dict)?.as_chunks().0)
-    }
-
-    /// The function's name without its module, the arguments, and the items of the state.
-    pub fn call(&self) -> Option<(&str, &[Self], &[Self])> {
-        let [callee, arguments, state @ ..] = self.parts(Kind::Call)? else { return None };
-        let state = state.first().and_then(Self::items).unwrap_or_default();
-        Some((callee.global()?.rsplit('.').next()?, arguments.items()?, state))
-    }
-
-    /// Where a string lies, in the `pickle` that it came from.
-    pub fn extent(&self, pickle: &Extent) -> Option<Extent> {
-        if let Self::Text(text) = self { pickle.part(text.offset, text.length).ok() } else { None }
-    }
-
-    fn depth(&self) -> u8 {
-        if let Self::Composite(composite) = self { composite.depth } else { 0 }
-    }
-
-    fn new(kind: Kind, parts: Vec<Self>) -> Result<Self> {
-        let mut value = Self::Composite(Arc::new(Composite { kind, depth: 1, parts: Vec::new() }));
-        value.extend(parts)?;
-        Ok(value)
-    }
-
-    fn extend(&mut self, mut parts: Vec<Self>) -> Result<()> {
-        let Self::Composite(composite) = self else { bail!(DAMAGED) };
-        // Copying an object that is also held elsewhere rules out cycles. Small ones only: each copy takes time.
-        ensure!(Arc::strong_count(composite) == 1 || composite.parts.len() < 64, "has a pickle that contains itself");
-        let composite = Arc::make_mut(composite);
-        composite.depth = parts.iter().map(|part| part.depth() + 1).fold(composite.depth, u8::max);
-        ensure!(composite.depth <= DEPTH_LIMIT, "has a pickle that is nested more than {DEPTH_LIMIT} deep");
-        ensure!(composite.parts.len() + parts.len() <= ITEM_LIMIT, "has a list of more than {ITEM_LIMIT} items");
-        if composite.parts.is_empty() {
-            composite.parts = parts
-        } else {
-            composite.parts.append(&mut parts)
-        }
-        Ok(())
-    }
-}
 
 pub enum Parsed {
     /// A finished entry of a root dict whose values are lists. The root will not have it.
     Entry([Value; 2]),
     Root(Value),
-}
-
-/// The objects that later opcodes can refer back to, by slot.
-#[derive(Default)]
-struct Memo {
-    /// Every object from before forgetting began.
-    early: Vec<Value>,
-    /// A ring of the latest, once it has.
-    recent: Vec<(usize, Value)>,
-    /// Those of the ring that have been referred to, as keys and types are again and again.
-    kept: HashMap<usize, Value>,
-    slots: usize,
-}
-
-impl Memo {
-    /// Picklers number the slots in order, from 0 or 1.
-    fn put(&mut self, slot: usize, value: Value) -> Result<()> {
-        ensure!((self.slots..=self.slots + 1).contains(&slot), DAMAGED);
-        self.slots = slot + 1;
-        if self.recent.is_empty() {
-            self.early.resize(slot, Value::Other);
-            self.early.push(value);
-        } else {
-            self.recent[slot % RECENT] = (slot, value);
-        }
-        Ok(())
-    }
-
-    fn place(&mut self, slot: usize) -> Option<&mut Value> {
-        let recent = self.recent.get_mut(slot % RECENT).filter(|(held, _)| *held == slot);
-        self.early.get_mut(slot).or(recent.map(|(_, value)| value))
-    }
-
-    fn get(&mut self, slot: usize) -> Result<Value> {
-        ensure!(slot < self.slots, DAMAGED);
-        if let Some(value) = self.early.get(slot).or_else(|| self.kept.get(&slot)) {
-            return Ok(value.clone());
-        }
-        let Some(value) = self.place(slot).cloned() else { return Ok(Value::Forgotten) };
-        self.kept.insert(slot, value.clone());
-        Ok(value)
-    }
 }
 
 pub struct Parser {
@@ -200,7 +52,7 @@ impl Parser {
 
     /// From now on, keeps an object only if it is referred back to soon.
     pub fn start_forgetting(&mut self) {
-        self.memo.recent = vec![(usize::MAX, Value::Other); RECENT];
+        self.memo.start_forgetting();
     }
 
     /// Reads on to the next entry, or to the end of this pickle. Another may follow it.
@@ -435,7 +287,7 @@ mod tests {
 
     #[test]
     fn what_was_referred_to_outlives_the_recent_objects() {
-        let filler = b"K\x00\x94a".repeat(RECENT + 1);
+        let filler = b"K\x00\x94a".repeat(memo::RECENT + 1);
         let bytes = [b"(K\x07\x94K\x08\x94h\x00]".as_slice(), &filler, b"h\x00h\x01t."].concat();
         let mut parser = Parser::new(&extent(&bytes), |_| false).unwrap();
         parser.start_forgetting();
