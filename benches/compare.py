@@ -1,13 +1,14 @@
 """Runs Table 4's methods in milbench and in the PyTorch yardstick, back to back, and prints a Markdown table.
 
 Both get the same bags, splits, epochs and cores. milbench's seconds are the wall time of its whole command, with the
-features already converted; the yardstick's leave out starting Python and reading the files.
+features already converted and no run stored; the yardstick's leave out starting Python and reading the files.
 Needs the yardstick's packages: torch, numpy, pandas, h5py, scikit-learn and nystrom-attention.
 """
 
 import argparse
 import csv
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,9 @@ def run_milbench(args: argparse.Namespace, method: str, epochs: int, out: Path) 
     settings += [f"defaults.subsample={args.subsample}", f"seeds={list(range(args.seeds))}", *variant]
     command = [args.milbench, "run", "table4", "--features", args.features, "--labels", args.labels, "--only", row]
     command += ["--device", args.device, "--out", out, "--name", method, *(f"--set={each}" for each in settings)]
+    command += ["--store", out / "runs"]
+    for reusable in ("trained", "costs"):
+        shutil.rmtree(out / "runs" / reusable, ignore_errors=True)
     start = time.perf_counter()
     output_of(command)
     seconds = time.perf_counter() - start

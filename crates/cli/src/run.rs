@@ -1,6 +1,6 @@
 //! `milbench run`: check everything, train what the store lacks, then print and write the results.
 
-use std::{path::Path, process::ExitCode, time::Instant};
+use std::{collections::BTreeMap, path::Path, process::ExitCode, time::Instant};
 
 use anyhow::Result;
 use milbench_core::{
@@ -49,7 +49,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         }
     }
 
-    let (mut finished, mut any_failed) = (Vec::from_iter(inputs.experiments.iter().map(|_| Vec::new())), false);
+    let (mut finished, mut any_failed) = (vec![BTreeMap::new(); inputs.experiments.len()], false);
     for plan in &plans {
         let mut sweep = Sweep::new(args, &devices, plan, &store);
         sweep.train()?;
@@ -57,24 +57,21 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
             let (experiment, mut table) = (&inputs.experiments[*index], table.clone());
             sweep.fill(&mut table, experiment.spec.timing, args.retime)?;
             any_failed |= table.any_failed();
-            let (destination, table) = (Destination::under(&args.out(), &part.folder), [table]);
-            if experiment.joint_folder.is_none() {
-                print(&milbench_report::text(&table));
-            }
-            let record = provenance::file(plan, experiment, part, &table[0], &args.out());
-            output::write(&destination, &store, &table, Some(record))?;
-
-            if let Some(folder) = &experiment.joint_folder {
-                let parts: &mut Vec<Results> = &mut finished[*index];
-                parts.extend(table);
+            let record = provenance::file(plan, experiment, part, &table, &args.out());
+            let deliver = |folder: &Path, parts: &[Results], record| {
                 if parts.len() == experiment.parts.len() {
-                    let named = |results: &Results, part: &crate::inputs::Part| {
-                        inputs.cohorts[part.cohort].name == results.cohort
-                    };
-                    parts.sort_by_key(|results| experiment.parts.iter().position(|part| named(results, part)));
                     print(&milbench_report::text(parts));
-                    output::write(&Destination::under(&args.out(), folder), &store, &std::mem::take(parts), None)?;
                 }
+                output::write(&Destination::under(&args.out(), folder), &store, parts, record)
+            };
+            deliver(&part.folder, std::slice::from_ref(&table), Some(record))?;
+
+            // The table that spans the cohorts follows the last of them.
+            let Some(folder) = &experiment.joint_folder else { continue };
+            let parts: &mut BTreeMap<_, Results> = &mut finished[*index];
+            parts.insert(experiment.parts.iter().position(|other| other.cohort == part.cohort), table);
+            if parts.len() == experiment.parts.len() {
+                deliver(folder, &Vec::from_iter(std::mem::take(parts).into_values()), None)?;
             }
         }
     }

@@ -20,6 +20,16 @@ const PANEL_SIZE: (i32, i32) = (px(330), px(260));
 /// More cannot be read, and the CSV file has them all.
 const STRIP_LIMIT: usize = 12;
 
+/// The paper's words for the keys that it varies. Any other axis is labelled with its key.
+const AXIS_NAMES: &[(&str, &str)] = &[
+    ("augment.subsample", "Subsampling rate p"),
+    ("augment.slot_mixup.alpha", "Slot-Mixup α"),
+    ("augment.slot_mixup.late", "Late-mix share L"),
+    ("inference.mc", "Subsamples K (0: whole bags)"),
+    ("options.normalize", "Softmax axis"),
+    ("options.slots", "Slots S"),
+];
+
 /// One key's effect on one cohort.
 struct Strip<'a> {
     cohort: &'a str,
@@ -114,7 +124,8 @@ pub fn draw(parts: &[Results]) -> Result<Option<(String, Vec<u8>)>> {
                         &format!("Test {}", metric.key().to_uppercase()),
                         if metric == Metric::Nll { f64::INFINITY } else { 1.0 },
                     );
-                    let x_label = if strip.key == "inference.mc" { "inference.mc (0: whole bags)" } else { strip.key };
+                    let x_label =
+                        AXIS_NAMES.iter().find(|(key, _)| *key == strip.key).map_or(strip.key, |(_, name)| name);
                     Panel { x_label, y_label, ticks: &ticks, bounds: (0.0, upper), lines: lines.collect() }
                         .draw(area)?;
                 }

@@ -64,7 +64,7 @@ impl Panel<'_> {
             .margin(px(6))
             .margin_right(MARGIN)
             .x_label_area_size(px(42))
-            .y_label_area_size(text_width(&tick(y_range.end, y_span), 14) + px(36))
+            .y_label_area_size(text_width(&tick(y_range.end, y_span), 14).max(text_width("0.00", 14)) + px(36))
             .build_cartesian_2d(x_range, y_range)?;
         chart
             .configure_mesh()

@@ -53,12 +53,18 @@ fn trainings(results: &Results) -> Vec<&RowResults> {
     results.rows.iter().filter(|row| on_whole_bags(row) || seen.insert(&row.trained_as)).collect()
 }
 
+/// With the subsampling rate, where that comes from the cohort and so is not in the name.
+fn legend_name(row: &RowResults) -> String {
+    let rate = row.settings().augment.subsample.map(|rate| rate.0.to_string()).filter(|rate| !row.name.contains(rate));
+    table::label(row) + &rate.map(|rate| format!(" (p = {rate})")).unwrap_or_default()
+}
+
 pub fn draw(parts: &[Results]) -> Result<(String, Vec<u8>)> {
     let drawn = |results| trainings(results).into_iter().take(PALETTE.len()).enumerate();
     let legends = parts.iter().map(|results| {
         let kinds = [("validation", false), ("training", true)]
             .map(|(name, is_dashed)| (name.into(), RGBColor(110, 110, 110), is_dashed));
-        Legend::new(drawn(results).map(|(colour, row)| (table::label(row), PALETTE[colour], false)).chain(kinds), WIDTH)
+        Legend::new(drawn(results).map(|(colour, row)| (legend_name(row), PALETTE[colour], false)).chain(kinds), WIDTH)
     });
     let legends: Vec<Legend> = legends.collect();
     let heading = if parts.len() > 1 { LEGEND_LINE } else { 0 };
