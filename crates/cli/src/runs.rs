@@ -12,6 +12,7 @@ use milbench_core::{
     problem::{Problem, Problems, count, plain},
     store::{self, About, RunStore},
 };
+use milbench_data::FeatureStore;
 use milbench_report::align;
 use rayon::prelude::*;
 use walkdir::WalkDir;
@@ -32,7 +33,7 @@ struct Stored {
     paths: Vec<PathBuf>,
     bytes: u64,
     weight_bytes: u64,
-    is_finished: bool,
+    has_checkpoint: bool,
     users: BTreeSet<String>,
 }
 
@@ -58,9 +59,8 @@ pub fn runs(args: &RunsArgs) -> Result<ExitCode> {
         let board = about.iter().map(|about| store.tensorboard().join(board_folder(about, &id)));
         let paths: Vec<PathBuf> = board.chain([folder.0.clone()]).collect();
         let (bytes, weight_bytes) = (paths.iter().map(|path| size(path)).sum(), size(&folder.weights()));
-        let (is_finished, users) =
-            (weight_bytes > 0 || folder.curve().exists(), users.get(&id).cloned().unwrap_or_default());
-        Stored { id, about, paths, bytes, weight_bytes, is_finished, users }
+        let (has_checkpoint, users) = (folder.checkpoint().exists(), users.get(&id).cloned().unwrap_or_default());
+        Stored { id, about, paths, bytes, weight_bytes, has_checkpoint, users }
     };
     let mut runs: Vec<Stored> = store.ids().into_par_iter().map(read).collect();
     runs.sort_by_cached_key(|run| (run.about.as_ref().map(|about| (about.seed, about.fold)), run.id.clone()));
@@ -82,7 +82,7 @@ fn list(store: &RunStore, runs: &[Stored], each: bool) -> String {
             .push(run);
     }
     let headers =
-        ["Cohort and method", if each { "Run" } else { "Runs" }, "Unfinished", "Size", "Of which weights", "Used by"];
+        ["Cohort and method", if each { "Run" } else { "Runs" }, "Half-trained", "Size", "Of which weights", "Used by"];
     let mut columns = headers.map(|header| vec![header.to_owned()]);
     for ((name, _, users), runs) in groups {
         let total = |of: fn(&Stored) -> u64| runs.iter().map(|run| of(run)).sum::<u64>();
@@ -96,7 +96,7 @@ fn list(store: &RunStore, runs: &[Stored], each: bool) -> String {
         let users = if users.is_empty() { "nothing".into() } else { users.join(", ") };
         let [all, weights] =
             [total(|run| run.bytes), total(|run| run.weight_bytes)].map(|bytes| DecimalBytes(bytes).to_string());
-        let cells = [name, which, total(|run| (!run.is_finished).into()).to_string(), all, weights, users];
+        let cells = [name, which, total(|run| run.has_checkpoint.into()).to_string(), all, weights, users];
         columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(plain(&cell)));
     }
     let sum = |of: fn(&Stored) -> u64| DecimalBytes(runs.iter().map(of).sum());
@@ -141,15 +141,7 @@ fn clear(store: &RunStore, runs: &[Stored], what: &ClearArgs) -> Result<()> {
         say!("Left {} that a command is working on.", count(busy, "run"));
     }
     if what.features {
-        let features = store.0.join("features");
-        let is_ours = |path: &PathBuf| path.extension().is_some_and(|kind| kind == "bag" || kind == "index");
-        let files: Vec<PathBuf> = std::fs::read_dir(features)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(is_ours)
-            .collect();
+        let files = FeatureStore::open(&store.0)?.files()?;
         say!("{verb} the converted features: {}.", DecimalBytes(files.iter().map(|path| size(path)).sum()));
         files.iter().try_for_each(|path| remove(path))?;
     }

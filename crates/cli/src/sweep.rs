@@ -101,7 +101,10 @@ impl<'a> Sweep<'a> {
             };
             let mut answers = self.watched(doing, task, &work, &batches)?.into_iter();
             left.retain(|run| match answers.next() {
-                Some(Err(reason)) => (self.failures.insert(run.id.clone(), reason), false).1,
+                Some(Err(reason)) => {
+                    self.failures.insert(run.id.clone(), reason);
+                    false
+                }
                 answer => matches!(answer, Some(Ok(Answer::Busy))),
             });
         }

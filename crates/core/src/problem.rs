@@ -132,7 +132,11 @@ pub fn list<S: AsRef<str>>(names: &[S]) -> String {
     const SHOWN: usize = 16;
     const WIDTH: usize = 300;
     let mut width = 0;
-    let fitting = names.iter().map(AsRef::as_ref).take(SHOWN).take_while(|name| (width < WIDTH, width += name.len()).0);
+    let fitting = names.iter().map(AsRef::as_ref).take(SHOWN).take_while(|name| {
+        let has_room = width < WIDTH;
+        width += name.len();
+        has_room
+    });
     let shown: Vec<&str> = fitting.collect();
     match names.len() - shown.len() {
         0 => shown.join(", "),

@@ -88,7 +88,7 @@ pub fn render(parts: &[Results], escape: fn(&str) -> String) -> String {
             &format!("\n## {} beside the published Table {table}\n\n{}\n", escape(&results.cohort), align(&columns));
         text += &format!(
             "- Published: by the paper's authors, for {dataset} with {features} features, on their own folds and hardware. \
-             The difference is ours less theirs.\n"
+             The difference is ours less theirs, which are rounded.\n"
         );
     }
     text

@@ -49,10 +49,11 @@ impl Extent {
             let entry = archive.by_index_raw(index).context("is damaged")?;
             let (name, start) = (entry.name()?.into_owned(), entry.data_start().context("is damaged")?);
             let stored = self.part(start, entry.compressed_size())?;
-            #[allow(deprecated)] // The method's name exists only with a feature that nothing here needs.
-            let coding = match entry.compression().to_u16() {
-                _ if entry.compression() == CompressionMethod::Stored => Coding::Raw,
-                8 => Coding::Deflate { size: entry.size().min(entry.compressed_size().saturating_mul(DEFLATE_RATIO)) },
+            let coding = match entry.compression() {
+                CompressionMethod::STORE => Coding::Raw,
+                CompressionMethod::DEFLATE => {
+                    Coding::Deflate { size: entry.size().min(entry.compressed_size().saturating_mul(DEFLATE_RATIO)) }
+                }
                 _ => bail!("has a part `{name}` whose compression cannot be read"),
             };
             // PyTorch can be told to leave the checksums at 0.

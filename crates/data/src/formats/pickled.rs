@@ -174,7 +174,10 @@ impl Source {
             while parsed.len() == 0 {
                 let mut reading = parser.take()?;
                 parsed = match reading.next() {
-                    Ok(Parsed::Entry(entry)) => (vec![entry], parser = Some(reading)).0,
+                    Ok(Parsed::Entry(entry)) => {
+                        parser = Some(reading);
+                        vec![entry]
+                    }
                     Ok(Parsed::Root(root)) => root.entries().unwrap_or_default().to_vec(),
                     Err(error) => return Some(Err(error)),
                 }

@@ -70,6 +70,16 @@ impl FeatureStore {
         &self.root
     }
 
+    /// Every converted file, and nothing else that may lie beside them.
+    pub fn files(&self) -> io::Result<Vec<PathBuf>> {
+        let is_ours = |name: &str| {
+            let stem = name.strip_suffix(".bag").or(name.strip_suffix(".index")).unwrap_or_default();
+            stem.split('-').all(|hash| hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
+        };
+        let entries = fs::read_dir(&self.folder)?.flatten();
+        Ok(entries.filter(|entry| is_ours(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect())
+    }
+
     /// Reads and checks the file of one slide, unless it has not changed since the last time.
     pub fn convert(&self, source: &Path) -> Result<Converted> {
         self.convert_one(source, true)
