@@ -112,6 +112,9 @@ impl Names {
     }
 }
 
+/// A flag, and the key of a grid and the value that it fixes.
+type Fixed<'a, 'm> = (&'a Override, (&'m str, &'a Value));
+
 struct Resolver<'a> {
     experiment: &'a ExperimentSpec,
     document: &'a Document,
@@ -152,10 +155,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Each key of the method's grid that is fixed, with its flag and its value.
-    fn fixed_point<'m>(
-        &self,
-        method: &'m MethodSpec,
-    ) -> std::result::Result<Vec<(&'a Override, (&'m str, &'a Value))>, Problem> {
+    fn fixed_point<'m>(&self, method: &'m MethodSpec) -> std::result::Result<Vec<Fixed<'a, 'm>>, Problem> {
         let value = |(key, change): (&'m String, &'a Override)| {
             let inner = key[change.key.len()..].split('.').skip(1).try_fold(&change.value, |value, key| value.get(key));
             let fault = || {
