@@ -1,4 +1,4 @@
-//! Linker arguments for anything that links libtorch. tch's own never reach downstream binaries.
+//! Compiles the shim, and gives the linker arguments for libtorch. tch's own never reach downstream binaries.
 
 use std::{env, fs, path::Path};
 
@@ -10,15 +10,10 @@ fn main() {
     let lib = env::var("DEP_TCH_LIBTORCH_LIB").expect("torch-sys names libtorch's folder");
     let lib = Path::new(&lib);
     check_version(lib);
+    compile_shim(&lib.join("../include"));
 
     // The rpath lets the program run from any folder with no variables set.
     let mut args = vec![format!("-Wl,-rpath,{}", lib.display())];
-    if env::var("TARGET").is_ok_and(|target| target.starts_with("x86_64") && target.contains("linux")) {
-        // libtorch has to see the definitions in src/blas.rs.
-        for symbol in ["sgemm_", "cblas_sgemm_batch"] {
-            args.push(format!("-Wl,--undefined={symbol},--export-dynamic-symbol={symbol}"));
-        }
-    }
     if lib.join("libtorch_cuda.so").exists() {
         // No symbol of libtorch_cuda is named, so the linker would drop it and no GPU would be seen.
         args.push("-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state".into());
@@ -30,6 +25,16 @@ fn main() {
         println!("cargo::rustc-link-arg={arg}");
     }
     println!("cargo::metadata=link_args={}", args.join("\t"));
+}
+
+fn compile_shim(headers: &Path) {
+    const SOURCE: &str = "src/shim/shim.cpp";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let mut build = cc::Build::new();
+    for folder in [headers, &headers.join("torch/csrc/api/include")] {
+        build.flag("-isystem").flag(folder);
+    }
+    build.cpp(true).std("c++17").opt_level(1).file(SOURCE).compile("milbench_shim");
 }
 
 /// torch-sys skips its own check for the libtorch inside a Python wheel.

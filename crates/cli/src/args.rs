@@ -67,12 +67,15 @@ pub struct RunArgs {
     /// auto, cpu, cuda, or GPUs by number as in cuda:0,1.
     #[arg(long, default_value = "auto")]
     pub device: Request,
-    /// Runs at once. It never changes a result [default: as many as the cores allow; two on each GPU].
+    /// Runs at once. It never changes a result [default: one for each core, as far as memory allows].
     #[arg(long, value_name = "N", value_parser = one_to_1024())]
     pub jobs: Option<usize>,
     /// Threads for each run. It can change the last digits [default: 1, or up to 4 if cores outnumber runs].
     #[arg(long, value_name = "N", value_parser = one_to_1024())]
     pub threads: Option<usize>,
+    /// Gigabytes that bags and runs may take on each device [default: what is free, within cgroup and Slurm limits].
+    #[arg(long, value_name = "GB", value_parser = gigabytes)]
+    pub memory: Option<u64>,
     /// List what would be trained, what is reused and the disk that it will take, and stop.
     #[arg(long)]
     pub dry_run: bool,
@@ -202,6 +205,12 @@ impl CohortArgs {
 
 fn one_to_1024() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=1024)
+}
+
+/// As bytes.
+fn gigabytes(text: &str) -> std::result::Result<u64, &'static str> {
+    let number = text.to_lowercase().trim_end_matches('b').trim_end_matches('g').trim().parse::<f64>().ok();
+    number.filter(|&number| number > 0.0).map(|number| (number * 1e9) as u64).ok_or("expected gigabytes, as in 16")
 }
 
 impl RunArgs {

@@ -1,46 +1,76 @@
-//! Spreads jobs over worker processes.
+//! Spreads jobs over worker processes. A seat is one lane of one worker.
 
-use std::{
-    io::{self, BufRead, BufReader},
-    os::unix::process::{CommandExt, ExitStatusExt},
-    process::{Child, ChildStdin, ChildStdout, Command, Stdio},
-    sync::{
-        OnceLock,
-        atomic::{AtomicUsize, Ordering},
-    },
-    thread,
-};
+use std::sync::mpsc::{self, Receiver, Sender};
 
 use milbench_core::problem::{self, Problem};
 
 use crate::{
+    process::Process,
+    queue::{Demand, Queue},
     say,
     task::Reached,
-    worker::{Answer, Event, Failure, Job, Setup, send},
+    worker::{Answer, Event, Failure, Job, Order, Remedy, Setup},
 };
-
-const SIGKILL: i32 = 9;
 
 pub enum Notice<'a> {
     Reached(Reached),
-    Ended { failure: Option<&'a str> },
+    /// It failed beside others, and will be tried alone.
+    PutOff {
+        reason: &'a str,
+    },
+    Ended {
+        failure: Option<&'a str>,
+    },
+}
+
+struct Worker {
+    setup: Setup,
+    /// `None` once it has died, until it is next needed.
+    process: Option<Process>,
+    /// Its place in [`Pool::memories`].
+    memory: usize,
 }
 
 pub struct Pool {
-    seats: Vec<Seat>,
+    workers: Vec<Worker>,
+    /// The bytes that runs may take on each device.
+    memories: Vec<u64>,
+    sender: Sender<(usize, Option<Event>)>,
+    events: Receiver<(usize, Option<Event>)>,
 }
+
+type Outcome = Result<Answer, Failure>;
 
 impl Pool {
     /// A worker for each setup that can compute. One that cannot would fail run after run from the shared queue.
-    pub fn start(setups: impl Iterator<Item = Setup>) -> problem::Result<Self> {
-        let mut pool = Self { seats: setups.map(|setup| Seat { setup, process: None }).collect() };
-        let tried = pool.on_every_seat(|seat| (seat.run(&Job::TryDevice, &|_| {}).err(), seat.setup.device));
-        let faults = tried
-            .into_iter()
-            .filter_map(|(fault, device)| Some(format!("a worker cannot compute on {device}: {}", fault?.reason)));
-        let faults: Vec<String> = faults.collect();
-        pool.seats.retain(|seat| seat.process.is_some());
-        if pool.seats.is_empty() {
+    pub fn start(setups: Vec<Setup>) -> problem::Result<Self> {
+        let mut devices = Vec::from_iter(setups.iter().map(|setup| setup.device));
+        devices.dedup();
+        let worker = |setup: Setup| {
+            let memory = devices.iter().position(|&device| device == setup.device).expect("is listed");
+            Worker { setup, process: None, memory }
+        };
+        let ((sender, events), workers) = (mpsc::channel(), setups.into_iter().map(worker).collect());
+        let mut pool = Self { workers, memories: vec![0; devices.len()], sender, events };
+        let mut tried = Vec::from_iter((0..pool.workers.len()).map(|index| pool.process(index).err().map(Err)));
+        while tried.iter().any(Option::is_none) {
+            match pool.events.recv().expect("the pool has a sender") {
+                (index, Some(Event::Ready(room))) => tried[index] = Some(room),
+                (index, None) => _ = tried[index].get_or_insert(Err(pool.bury(index))),
+                _ => unreachable!("there is no job yet"),
+            }
+        }
+        let mut faults = Vec::new();
+        for (worker, tried) in pool.workers.iter_mut().zip(tried.into_iter().flatten()) {
+            match tried {
+                Ok(room) => pool.memories[worker.memory] = room,
+                Err(fault) => {
+                    faults.push(format!("a worker cannot compute on {}: {}", worker.setup.device, fault.reason));
+                    (worker.process, worker.setup.lanes) = (None, 0);
+                }
+            }
+        }
+        if faults.len() == pool.workers.len() {
             let hint = "a GPU must be free and of compute capability 7.5 or later; --device cpu needs none";
             return Err(Problem::new(&faults[0]).hint(hint).into());
         }
@@ -48,120 +78,151 @@ impl Pool {
         Ok(pool)
     }
 
-    /// Ends every worker but the first.
-    pub fn keep_one(&mut self) {
-        self.seats.truncate(1);
+    fn process(&mut self, index: usize) -> Result<&mut Process, Failure> {
+        let (Worker { setup, process, .. }, sender) = (&mut self.workers[index], self.sender.clone());
+        match process {
+            Some(process) => Ok(process),
+            none => Process::start(setup, move |event| _ = sender.send((index, event)))
+                .map(|started| none.insert(started))
+                .map_err(|error| format!("no worker process could be started: {error}").into()),
+        }
     }
 
-    /// Hands out the batches in order, each to one worker, and tells `watch` how each job is doing.
-    /// Gives each job's answer, or the reason that it has none, in the order of the jobs' numbers.
+    fn bury(&mut self, index: usize) -> Failure {
+        let process = self.workers[index].process.take();
+        process.map_or_else(|| "its process was ended".to_owned().into(), Process::cause_of_death)
+    }
+
+    /// Ends every process, which gives all their memory back.
+    fn rest(&mut self) {
+        self.workers.iter_mut().for_each(|worker| worker.process = None);
+        self.events.try_iter().for_each(drop);
+    }
+
+    /// Does a job for each demand, `at_once` at most, and tells `watch` how each is doing.
+    /// Gives each job's answer, or the reason that it has none.
     pub fn run(
         &mut self,
-        batches: &[Vec<usize>],
-        job: impl Fn(usize) -> Job + Sync,
-        watch: impl Fn(usize, Notice) + Sync,
+        demands: &[Demand],
+        at_once: usize,
+        job: &dyn Fn(usize) -> Job,
+        watch: &mut dyn FnMut(usize, Notice),
     ) -> Vec<Result<Answer, String>> {
-        let (next, stopped) = (AtomicUsize::new(0), OnceLock::new());
-        let attempt = |seat: &mut Seat, index: usize| {
-            if let Some(reason) = stopped.get() {
-                return Err(format!("not started, because {reason}"));
-            }
-            let answer = seat.run(&job(index), &|notice| watch(index, notice));
-            answer.map_err(
-                |Failure { reason, stops_all }| if stops_all { stopped.get_or_init(|| reason).clone() } else { reason },
-            )
-        };
-        let work = |seat: &mut Seat| {
-            let queue = std::iter::from_fn(|| batches.get(next.fetch_add(1, Ordering::Relaxed))).flatten().copied();
-            queue.map(|index| (index, attempt(seat, index))).collect::<Vec<_>>()
-        };
-        let mut finished: Vec<_> = self.on_every_seat(work).into_iter().flatten().collect();
-        finished.sort_by_key(|&(index, _)| index);
-        finished.into_iter().map(|(_, finished)| finished).collect()
-    }
-
-    fn on_every_seat<T: Send>(&mut self, work: impl Fn(&mut Seat) -> T + Sync) -> Vec<T> {
-        thread::scope(|scope| {
-            let threads: Vec<_> = self.seats.iter_mut().map(|seat| scope.spawn(|| work(seat))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-                .collect()
-        })
-    }
-}
-
-struct Seat {
-    setup: Setup,
-    process: Option<Process>,
-}
-
-impl Seat {
-    fn run(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> Result<Answer, Failure> {
-        let process = self.process.take().map_or_else(|| Process::start(&self.setup), Ok);
-        let answer = process
-            .map_err(|error| Failure::from(format!("no worker process could be started: {error}")))
-            .and_then(|mut process| {
-                let answer = process.exchange(job, watch).unwrap_or_else(|_| Err(process.cause_of_death().into()));
-                // A failure can leave a CUDA context unusable, so the next job gets a new process.
-                self.process = answer.is_ok().then_some(process);
-                answer
-            });
-        watch(Notice::Ended { failure: answer.as_ref().err().map(|failure| failure.reason.as_str()) });
-        answer
-    }
-}
-
-struct Process {
-    child: Child,
-    input: ChildStdin,
-    output: BufReader<ChildStdout>,
-}
-
-impl Process {
-    fn start(setup: &Setup) -> io::Result<Self> {
-        // Linux's link stays valid when the program is rebuilt in the middle of a sweep.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let mut command = Command::new(program);
-        // Freed memory is kept for 10 s, not 1: a slide-sized step would otherwise fault its pages in anew.
-        command.arg0("milbench").arg("worker").env("MIMALLOC_PURGE_DELAY", "10000");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let mut process = Self { child, input, output: BufReader::new(output) };
-        send(&mut process.input, setup)?;
-        Ok(process)
-    }
-
-    /// The outer error means that the process is gone.
-    fn exchange(&mut self, job: &Job, watch: &dyn Fn(Notice)) -> io::Result<Result<Answer, Failure>> {
-        send(&mut self.input, job)?;
-        for line in (&mut self.output).lines() {
-            let line = line?;
-            match serde_json::from_str(&line) {
-                Ok(Event::Done(answer)) => return Ok(answer),
-                Ok(Event::Reached(reached)) => watch(Notice::Reached(reached)),
-                // Some of libtorch's libraries log to standard output.
-                Err(_) => say!("{line}"),
+        let lanes = self
+            .workers
+            .iter()
+            .enumerate()
+            .flat_map(|(index, worker)| (0..worker.setup.lanes).map(move |lane| (index, lane)));
+        let seats = Vec::from_iter(lanes.take(at_once));
+        let is_crowded = seats.len() > 1 && demands.len() > 1;
+        let (mut outcomes, mut put_off) = (Vec::from_iter(demands.iter().map(|_| None)), Vec::new());
+        let mut round = Round { demands, job, watch, stopped: None };
+        for (index, outcome) in self.play(&mut round, &Vec::from_iter(0..demands.len()), &seats, is_crowded) {
+            match outcome {
+                Err(Failure { remedy: Remedy::TryAlone, .. }) if is_crowded => put_off.push(index),
+                outcome => outcomes[index] = Some(outcome),
             }
         }
-        Err(io::ErrorKind::UnexpectedEof.into())
+        if !put_off.is_empty() {
+            // Not even bags stay on the device.
+            self.rest();
+            self.workers[seats[0].0].setup.keeps_bags = false;
+            for (index, outcome) in self.play(&mut round, &put_off, &seats[..1], false) {
+                outcomes[index] = Some(outcome);
+            }
+            self.rest();
+            self.workers[seats[0].0].setup.keeps_bags = true;
+        }
+        outcomes.into_iter().map(|outcome| outcome.expect("every job ends").map_err(|failure| failure.reason)).collect()
     }
 
-    fn cause_of_death(&mut self) -> String {
-        match self.child.wait() {
-            Ok(status) if status.signal() == Some(SIGKILL) => {
-                "its process was killed, most likely for lack of memory; try fewer --jobs".into()
+    /// Takes each of `jobs` to its end, on these workers and lanes.
+    fn play(
+        &mut self,
+        round: &mut Round,
+        jobs: &[usize],
+        seats: &[(usize, usize)],
+        is_crowded: bool,
+    ) -> Vec<(usize, Outcome)> {
+        let (memories, mut ended) = (self.memories.clone(), Vec::new());
+        let drawn_on = Vec::from_iter(seats.iter().map(|&(worker, _)| self.workers[worker].memory));
+        let mut queue = Queue::new(round.demands, jobs, &drawn_on, &memories);
+        let mut end = |queue: &mut Queue, round: &mut Round, seat: usize, outcome: Outcome| {
+            let (job, is_over) =
+                (queue.job_of(seat).expect("the seat has a job"), !matches!(outcome, Ok(Answer::Paused)));
+            queue.leave(seat, is_over);
+            if is_over {
+                round.note(job, outcome.as_ref().err(), is_crowded);
+                ended.push((job, outcome));
             }
-            Ok(status) => format!("its process ended with {status}"),
-            Err(error) => format!("its process was lost: {error}"),
+        };
+        loop {
+            while let Some((seat, job)) = queue.start() {
+                let (worker, lane) = seats[seat];
+                let process = match &round.stopped {
+                    Some(reason) => Err(format!("not started, because {reason}").into()),
+                    None => self.process(worker),
+                };
+                match process {
+                    Ok(process) => process.order(&Order::Start { lane, job: (round.job)(job) }),
+                    Err(failure) => end(&mut queue, round, seat, Err(failure)),
+                }
+            }
+            if queue.is_idle() {
+                return ended;
+            }
+            if let Some((worker, lane)) = queue.pause().map(|seat| seats[seat]) {
+                self.workers[worker].process.iter_mut().for_each(|process| process.order(&Order::Pause { lane }));
+            }
+            let (worker, event) = self.events.recv().expect("the pool has a sender");
+            let seat_of =
+                |lane: usize| seats.iter().position(|&seat| seat == (worker, lane)).expect("it was given a job");
+            let failure = match event {
+                Some(Event::Ready(Ok(_))) => continue,
+                Some(Event::Reached { lane, reached }) => {
+                    let job = queue.job_of(seat_of(lane)).expect("the seat has a job");
+                    queue.advance(job, reached.share);
+                    (round.watch)(job, Notice::Reached(reached));
+                    continue;
+                }
+                Some(Event::Done { lane, outcome }) => {
+                    end(&mut queue, round, seat_of(lane), outcome);
+                    continue;
+                }
+                // It ends by itself, and its jobs with it.
+                Some(Event::Ready(Err(failure))) => {
+                    say!("A worker could not start again: {}", failure.reason);
+                    continue;
+                }
+                None => self.bury(worker),
+            };
+            for seat in (0..seats.len()).filter(|&seat| seats[seat].0 == worker) {
+                if queue.job_of(seat).is_some() {
+                    end(&mut queue, round, seat, Err(failure.clone()));
+                }
+            }
         }
     }
 }
 
-impl Drop for Process {
-    fn drop(&mut self) {
-        // A worker holds nothing that needs saving, and unloading libtorch in good order is slow.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+/// One call of [`Pool::run`].
+struct Round<'a> {
+    demands: &'a [Demand],
+    job: &'a dyn Fn(usize) -> Job,
+    watch: &'a mut dyn FnMut(usize, Notice),
+    /// Why no further job is started.
+    stopped: Option<String>,
+}
+
+impl Round<'_> {
+    fn note(&mut self, job: usize, failure: Option<&Failure>, is_crowded: bool) {
+        if let Some(Failure { reason, remedy: Remedy::StopAll }) = failure {
+            self.stopped.get_or_insert_with(|| reason.clone());
+        }
+        let notice = match failure {
+            Some(Failure { reason, remedy: Remedy::TryAlone }) if is_crowded => Notice::PutOff { reason },
+            _ => Notice::Ended { failure: failure.map(|failure| failure.reason.as_str()) },
+        };
+        (self.watch)(job, notice);
     }
 }

@@ -1,10 +1,10 @@
 //! Carries out a plan: sizes each method up, trains the longest runs first, then times each method alone.
 
-use std::{collections::HashMap, num::NonZero, sync::Mutex};
+use std::collections::HashMap;
 
 use milbench_core::{
-    problem::{self, count},
-    run::Timing,
+    problem,
+    run::{RunSpec, Timing},
     spec::{Settings, Train},
     store::{self, RunStore},
 };
@@ -14,26 +14,24 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     args::RunArgs,
+    crew::Crew,
     identity::{self, MethodDigest},
     plan::{Needs, Plan, Run},
     pool::{Notice, Pool},
     progress::Progress,
+    queue::Demand,
     say,
-    task::{Reached, Task, test_cost},
-    worker::{Answer, Job, Setup},
+    task::{Reached, Task, effort},
+    worker::{Answer, Job},
 };
 
-/// Steps on one bag gain little from more.
-const MOST_DEFAULT_THREADS: usize = 4;
-/// One run leaves a GPU waiting on launches, while many would exhaust its memory.
-const DEFAULT_JOBS_PER_GPU: usize = 2;
+/// What sizing a method up takes at most, unless its options make it huge.
+const MEASURING_BYTES: u64 = 500_000_000;
 
 pub struct Sweep<'a> {
     plan: &'a Plan<'a>,
     store: &'a RunStore,
-    devices: &'a [Device],
-    jobs: usize,
-    threads: usize,
+    crew: Crew,
     machine: String,
     /// Started when there is first something to do.
     pool: Option<Pool>,
@@ -45,41 +43,20 @@ pub struct Sweep<'a> {
 
 /// Settings that cost alike share one probe.
 fn rough(settings: &Settings) -> Settings {
-    Settings { train: Train::default(), ..settings.training() }
-}
-
-/// A job's part in the progress.
-struct Work {
-    name: String,
-    epochs: f64,
-    /// Relative to the other jobs.
-    epoch_cost: f64,
+    Settings { train: Train { precision: settings.train.precision, ..Train::default() }, ..settings.training() }
 }
 
 impl<'a> Sweep<'a> {
-    /// The default thread count ignores `--jobs`, `--only` and what is stored, so that none of them can change a result.
-    pub fn new(args: &RunArgs, devices: &'a [Device], plan: &'a Plan, store: &'a RunStore) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let on_cpu = devices == [Device::Cpu];
-        let spare_cores = if on_cpu { (cores / plan.unfiltered_runs.max(1)).clamp(1, MOST_DEFAULT_THREADS) } else { 1 };
-        let threads = args.threads.unwrap_or(spare_cores);
-        let fitting = if on_cpu { cores / threads } else { cores.min(DEFAULT_JOBS_PER_GPU * devices.len()) };
-        let jobs = args.jobs.unwrap_or(fitting).min(plan.runs.len()).max(1);
-        let (machine, (probes, failures)) = (identity::machine(devices[0], threads), Default::default());
-        Self { plan, store, devices, jobs, threads, machine, pool: None, probes, failures }
+    pub fn new(args: &RunArgs, devices: &[Device], plan: &'a Plan, store: &'a RunStore) -> Self {
+        let (crew, (probes, failures)) = (Crew::new(args, devices, plan), Default::default());
+        Self { plan, store, machine: identity::machine(devices[0], crew.threads), crew, pool: None, probes, failures }
     }
 
     /// Leaves every run in the store, or a reason why it is not.
     pub fn train(&mut self) -> problem::Result<()> {
         let mut left: Vec<&Run> = self.plan.runs.iter().filter(|run| run.needs != Needs::Nothing).collect();
         if !left.is_empty() {
-            let devices: Vec<String> = self.devices.iter().map(ToString::to_string).collect();
-            say!(
-                "Working on {}, {} at a time with {} each.",
-                devices.join(", "),
-                self.jobs,
-                count(self.threads, "thread")
-            );
+            say!("{}", self.crew);
         }
         let sized = self
             .plan
@@ -87,19 +64,22 @@ impl<'a> Sweep<'a> {
             .iter()
             .map(|run| (identity::digest(&rough(run.settings)), (rough(run.settings), run.method.clone())));
         let (keys, sized): (Vec<_>, Vec<_>) = sized.rev().collect::<HashMap<_, _>>().into_iter().unzip();
-        let probes = self.measure("Sizing up", Job::Probe, Answer::probe, sized, false)?;
+        let probes = self.measure("Sizing up", Job::Probe, Answer::probe, sized, usize::MAX, false)?;
         self.probes = keys.into_iter().zip(probes).collect();
 
         // Runs that another command has are left to it, and waited for at the end.
         for (doing, wait) in [("Training", false), ("Waiting for another command", true)] {
-            let (plan, store, (work, batches)) = (self.plan, self.store, self.schedule(&left));
+            let (plan, store, demands) = (self.plan, self.store, self.demands(&left));
             let task = |index: usize| {
                 let Run { id, pretraining, settings, seed, fold, method, tests, .. } = left[index];
                 let (id, pretraining, method, tests) = (id.clone(), pretraining.clone(), method.clone(), tests.clone());
                 let (run, cohort) = (plan.spec(settings, *seed, *fold), plan.chosen.name.clone());
-                Job::Train(Box::new(Task { store: store.clone(), id, pretraining, run, cohort, method, tests, wait }))
+                let (store, follows) = (store.clone(), demands[index].after.is_some());
+                Job::Train(Box::new(Task { store, id, pretraining, run, cohort, method, tests, wait, follows }))
             };
-            let mut answers = self.watched(doing, task, &work, &batches)?.into_iter();
+            let name =
+                |index: usize| format!("{}, seed {}, fold {}", left[index].method, left[index].seed, left[index].fold);
+            let mut answers = self.watched(doing, &demands, usize::MAX, &task, &name)?.into_iter();
             left.retain(|run| match answers.next() {
                 Some(Err(reason)) => {
                     self.failures.insert(run.id.clone(), reason);
@@ -111,28 +91,23 @@ impl<'a> Sweep<'a> {
         Ok(())
     }
 
-    /// Longest first. Runs that share their first stage go to one worker, one after the other.
-    fn schedule(&self, runs: &[&Run]) -> (Vec<Work>, Vec<Vec<usize>>) {
-        let work = runs.iter().map(|run| {
-            let (train, fold) = (run.settings.train, &self.plan.cohort.folds[run.fold]);
-            let tests =
-                run.tests.iter().map(|&(_, mc)| test_cost(mc, fold.test.len() as f64 / fold.train.len() as f64));
-            let testing = tests.sum::<f64>() * f64::from(train.best_epochs.get().min(train.epochs.get()));
-            Work {
-                name: format!("{}, seed {}, fold {}", run.method, run.seed, run.fold),
-                epochs: f64::from(run.settings.total_epochs()) + testing,
-                epoch_cost: self.probe(run.settings).as_ref().map_or(1e-3, |probe| probe.epoch_seconds),
+    /// Of runs that share their first stage, the first trains it and the others follow.
+    fn demands(&self, runs: &[&Run]) -> Vec<Demand> {
+        let mut first_stages = HashMap::new();
+        let demand = |(index, run): (usize, &&Run)| {
+            let fold = &self.plan.cohort.folds[run.fold];
+            let after = run.pretraining.as_ref().and_then(|id| first_stages.get(id).copied());
+            let epochs =
+                effort(run.settings, &run.tests, fold.test.len() as f64 / fold.train.len() as f64, after.is_some());
+            if let (Some(id), None) = (&run.pretraining, after) {
+                first_stages.insert(id.clone(), (index, f64::from(run.settings.train.epochs.get()) / epochs));
             }
-        });
-        let (work, mut batches) = (work.collect::<Vec<_>>(), HashMap::<&str, Vec<usize>>::new());
-        for (index, run) in runs.iter().enumerate() {
-            batches.entry(run.pretraining.as_ref().unwrap_or(&run.id)).or_default().push(index);
-        }
-        let cost =
-            |batch: &[usize]| batch.iter().map(|&index| work[index].epochs * work[index].epoch_cost).sum::<f64>();
-        let mut batches: Vec<Vec<usize>> = batches.into_values().collect();
-        batches.sort_by(|a, b| cost(b).total_cmp(&cost(a)).then(a.cmp(b)));
-        (work, batches)
+            let probe = self.probe(run.settings).as_ref();
+            let (epoch_seconds, bytes) =
+                probe.map_or((1e-3, u64::MAX), |probe| (probe.epoch_seconds, probe.peak_bytes(run.settings)));
+            Demand { seconds: epochs * epoch_seconds, bytes, after }
+        };
+        runs.iter().enumerate().map(demand).collect()
     }
 
     fn probe(&self, settings: &Settings) -> &Result<Probe, String> {
@@ -153,12 +128,8 @@ impl<'a> Sweep<'a> {
         let rows: Vec<_> = table.rows.iter_mut().filter(|row| timed && row.finished().next().is_some()).collect();
         let methods =
             rows.iter().map(|row| (row.variants[row.representative()].variant.settings.clone(), row.name.clone()));
-        if timed {
-            self.jobs = 1;
-            self.pool.iter_mut().for_each(Pool::keep_one);
-        }
         let timings: Vec<Result<Timing, String>> =
-            self.measure("Timing", Job::Time, Answer::timing, methods.collect(), retime)?;
+            self.measure("Timing", Job::Time, Answer::timing, methods.collect(), 1, retime)?;
         rows.into_iter().zip(timings).for_each(|(row, timing)| row.timing = Some(timing));
         Ok(())
     }
@@ -167,9 +138,10 @@ impl<'a> Sweep<'a> {
     fn measure<T: Serialize + DeserializeOwned>(
         &mut self,
         doing: &'static str,
-        job: fn(milbench_core::run::RunSpec) -> Job,
+        job: fn(Box<RunSpec>) -> Job,
         unwrap: fn(Answer) -> T,
         methods: Vec<(Settings, String)>,
+        at_once: usize,
         anew: bool,
     ) -> problem::Result<Vec<Result<T, String>>> {
         let (plan, fold) = (self.plan, &self.plan.folds[0]);
@@ -180,10 +152,9 @@ impl<'a> Sweep<'a> {
         let paths: Vec<_> = methods.iter().map(path).collect();
         let mut known: Vec<_> = paths.iter().map(|path| store::read(path).filter(|_| !anew).map(Ok)).collect();
         let wanted: Vec<usize> = (0..methods.len()).filter(|&index| known[index].is_none()).collect();
-        let work: Vec<Work> =
-            wanted.iter().map(|&index| Work { name: methods[index].1.clone(), epochs: 1.0, epoch_cost: 1.0 }).collect();
-        let batches: Vec<_> = (0..wanted.len()).map(|index| vec![index]).collect();
-        let answers = self.watched(doing, |index| job(plan.spec(&methods[wanted[index]].0, 0, 0)), &work, &batches)?;
+        let demands = vec![Demand { seconds: 1.0, bytes: MEASURING_BYTES, after: None }; wanted.len()];
+        let job = |index: usize| job(Box::new(plan.spec(&methods[wanted[index]].0, 0, 0)));
+        let answers = self.watched(doing, &demands, at_once, &job, &|index| methods[wanted[index]].1.clone())?;
         for (index, answer) in wanted.into_iter().zip(answers) {
             // If it cannot be kept, it is measured again the next time.
             known[index] = Some(answer.map(unwrap).inspect(|value| _ = store::write(&paths[index], value)));
@@ -191,52 +162,51 @@ impl<'a> Sweep<'a> {
         Ok(known.into_iter().flatten().collect())
     }
 
-    /// Does `job` for each piece of `work`, in `batches` of their indices, while showing progress.
+    /// Does a job for each demand, while showing progress.
     fn watched(
         &mut self,
         doing: &'static str,
-        job: impl Fn(usize) -> Job + Sync,
-        work: &[Work],
-        batches: &[Vec<usize>],
+        demands: &[Demand],
+        at_once: usize,
+        job: &dyn Fn(usize) -> Job,
+        name: &dyn Fn(usize) -> String,
     ) -> problem::Result<Vec<Result<Answer, String>>> {
-        if work.is_empty() {
+        if demands.is_empty() {
             return Ok(Vec::new());
         }
-        let total: f64 = work.iter().map(|work| work.epochs * work.epoch_cost).sum();
-        let (progress, state) = (Progress::new(doing), Mutex::new((vec![0.0; work.len()], [0.0, total], 0)));
-        let watch = |index: usize, notice: Notice| {
-            let (reached, [done, total], ended) = &mut *state.lock().expect("no holder panics");
-            let Work { name, epochs: all, epoch_cost } = &work[index];
-            let Reached { epochs, by_working } = match notice {
+        let (progress, mut reached) = (Progress::new(doing), vec![0.0; demands.len()]);
+        let (mut done, mut total, mut ended) = (0.0, demands.iter().map(|demand| demand.seconds).sum::<f64>(), 0);
+        let mut watch = |index: usize, notice: Notice| {
+            let Reached { share, by_working } = match notice {
                 Notice::Reached(reached) => reached,
+                Notice::PutOff { reason } => {
+                    return progress.say(&format!("{} will be tried again alone: {reason}", name(index)));
+                }
                 Notice::Ended { failure } => {
-                    *ended += 1;
+                    ended += 1;
                     failure
                         .into_iter()
-                        .for_each(|reason| progress.say(&format!("{doing} failed for {name}: {reason}")));
-                    Reached { epochs: *all, by_working: *all == 1.0 }
+                        .for_each(|reason| progress.say(&format!("{doing} failed for {}: {reason}", name(index))));
+                    // A measurement reports nothing before its end.
+                    Reached { share: 1.0, by_working: demands[index].seconds == 1.0 }
                 }
             };
             // Work that was found done says nothing about the pace.
-            let gain = (epochs.min(*all) - std::mem::replace(&mut reached[index], epochs.min(*all))) * epoch_cost;
+            let gain =
+                (share.min(1.0) - std::mem::replace(&mut reached[index], share.min(1.0))) * demands[index].seconds;
             if by_working {
-                *done += gain
+                done += gain
             } else {
-                *total -= gain
+                total -= gain
             }
-            if *done > 0.0 {
-                progress.update((*done / *total).min(1.0), &format!("{ended} of {} done", work.len()));
+            if done > 0.0 {
+                progress.update((done / total).min(1.0), &format!("{ended} of {} done", demands.len()));
             }
         };
         let pool = match &mut self.pool {
             Some(pool) => pool,
-            none => {
-                let slides = self.plan.cohort.slides.iter().map(|slide| (slide.id.clone(), slide.features.bag.clone()));
-                let (slides, threads) = (slides.collect::<Vec<_>>(), self.threads);
-                let devices = self.devices.iter().cycle().take(self.jobs);
-                none.insert(Pool::start(devices.map(|&device| Setup { slides: slides.clone(), device, threads }))?)
-            }
+            none => none.insert(Pool::start(self.crew.setups(self.plan.cohort))?),
         };
-        Ok(pool.run(batches, job, watch))
+        Ok(pool.run(demands, at_once, job, &mut watch))
     }
 }

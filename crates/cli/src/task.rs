@@ -5,12 +5,14 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Result;
 use milbench_core::{
     run::RunSpec,
-    spec::MonteCarlo,
+    spec::{MonteCarlo, Settings},
     store::{self, About, RunStore},
 };
-use milbench_nn::{Bags, Keeping, Trainer, device::Device};
+use milbench_nn::{Bags, Keeping, Next, Trainer};
 use milbench_report::EventFile;
 use serde::{Deserialize, Serialize};
+
+use crate::worker::Answer;
 
 /// With the epoch in which it falls due, a checkpoint is then never more than a minute or one epoch old.
 const CHECKPOINT_SECONDS: f64 = 30.0;
@@ -26,19 +28,29 @@ pub struct Task {
     pub tests: Vec<(String, Option<MonteCarlo>)>,
     /// Whether to wait for another command that has the run.
     pub wait: bool,
+    /// Whether another task trains its first stage.
+    pub follows: bool,
 }
 
-/// How far a task has got, in epochs of training or their worth of testing.
+/// How far a task has got.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Reached {
-    pub epochs: f64,
+    /// Of its [`effort`].
+    pub share: f64,
     /// False if it got there by finding work in the store.
     pub by_working: bool,
 }
 
 /// What testing one selected epoch costs, in epochs of training. A step costs about three predictions.
-pub fn test_cost(mc: Option<MonteCarlo>, test_share: f64) -> f64 {
+fn test_cost(mc: Option<MonteCarlo>, test_share: f64) -> f64 {
     f64::from(mc.map_or(1, |mc| mc.samples)) * test_share / 3.0
+}
+
+/// A task's epochs of training, with its tests' worth of them. `test_share` is test slides over training slides.
+pub fn effort(settings: &Settings, tests: &[(String, Option<MonteCarlo>)], test_share: f64, follows: bool) -> f64 {
+    let (epochs, best_epochs) = (settings.train.epochs.get(), settings.train.best_epochs.get());
+    let testing: f64 = tests.iter().map(|&(_, mc)| test_cost(mc, test_share)).sum();
+    f64::from(if follows { epochs } else { settings.total_epochs() }) + testing * f64::from(best_epochs.min(epochs))
 }
 
 /// A run's folder for TensorBoard, under the store's.
@@ -52,15 +64,14 @@ pub fn board_folder(about: &About, id: &str) -> PathBuf {
 }
 
 impl Task {
-    /// False if another command has the run.
-    pub fn carry_out(&self, bags: &Bags, device: Device, report: &dyn Fn(Reached)) -> Result<bool> {
+    pub fn carry_out(&self, bags: &Bags, watch: &dyn Fn(Reached) -> Next) -> Result<Answer> {
         let (Self { store, id, run, .. }, folder) = (self, self.store.run(&self.id));
-        let Some(_lock) = folder.lock(self.wait)? else { return Ok(false) };
+        let Some(_lock) = folder.lock(self.wait)? else { return Ok(Answer::Busy) };
         // A result that is stored never changes, so that tables agree with each other.
         let tests: Vec<_> = self.tests.iter().filter(|(test, _)| folder.read_test(test).is_none()).collect();
         let has_curve = folder.read_curve().is_some();
         if tests.is_empty() && has_curve {
-            return Ok(true);
+            return Ok(Answer::Stored);
         }
         let about = self.describe(id, self.method.clone())?;
         if let Some(first_stage) = &self.pretraining {
@@ -72,28 +83,36 @@ impl Task {
         let keeping =
             Keeping { folder, pretraining: self.pretraining.as_ref().map(|id| store.run(id)), checkpoint_every };
         let (mut events, mut epochs) = (EventFile::new(store.tensorboard().join(board_folder(&about, id))), 0.0);
-        let trainer = Trainer::new(bags, run, device)?;
+        let test_share = run.test.len() as f64 / run.train.len() as f64;
+        let effort = effort(&run.settings, &self.tests, test_share, self.follows);
+        let first_stage = f64::from(run.settings.total_epochs() - run.settings.train.epochs.get());
+        let report = |epochs: f64, by_working| {
+            watch(Reached {
+                share: (epochs - if self.follows { first_stage } else { 0.0 }).max(0.0) / effort,
+                by_working,
+            })
+        };
+        let trainer = Trainer::new(bags, run)?;
         let trained = trainer.train(&keeping, &mut |status| {
-            let before =
-                if status.is_pretraining { 0 } else { run.settings.total_epochs() - run.settings.train.epochs.get() };
-            epochs = f64::from(before) + status.curve.len() as f64;
+            epochs = if status.is_pretraining { 0.0 } else { first_stage } + status.curve.len() as f64;
             if status.was_trained && !status.is_pretraining {
                 // It is only for watching, so a run does not fail over it.
                 let _ = events.catch_up(status.curve);
             }
-            report(Reached { epochs, by_working: status.was_trained });
+            report(epochs, status.was_trained)
         })?;
+        let Some(trained) = trained else { return Ok(Answer::Paused) };
         if !has_curve {
             store::write(&keeping.folder.curve(), &trained.curve)?;
         }
         for (test, mc) in tests {
             let record = trainer.test(&trained, *mc, &mut || {
-                epochs += test_cost(*mc, run.test.len() as f64 / run.train.len() as f64);
-                report(Reached { epochs, by_working: true });
+                epochs += test_cost(*mc, test_share);
+                report(epochs, true);
             })?;
             store::write(&keeping.folder.test(test), &record)?;
         }
-        Ok(true)
+        Ok(Answer::Stored)
     }
 
     /// The run's description, which is written if it has none.

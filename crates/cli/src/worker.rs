@@ -1,11 +1,16 @@
 //! A worker process, and the lines of JSON that it exchanges with the command that started it.
 //!
-//! Runs live in processes because libtorch's thread count is per process, and so that a run which exhausts
-//! the memory takes no other with it. A worker takes job after job, since loading libtorch is not free.
+//! Runs live in processes so that one which exhausts the memory takes no other with it. A worker takes job after
+//! job, since loading libtorch is not free. On a CPU it has one lane; a GPU's one worker has a lane for each run.
 
 use std::{
     io::{self, Write},
     panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    thread,
 };
 
 use anyhow::{Context, Result};
@@ -14,7 +19,10 @@ use milbench_core::{
     run::{RunSpec, Timing},
 };
 use milbench_data::StoredBag;
-use milbench_nn::{Bags, Probe, device::Device};
+use milbench_nn::{
+    Bags, Next, Probe,
+    device::{self, Device},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::task::{Reached, Task};
@@ -25,23 +33,38 @@ pub struct Setup {
     pub slides: Vec<(String, StoredBag)>,
     pub device: Device,
     pub threads: usize,
+    pub lanes: usize,
+    /// The most bytes that bags and runs may take on the device, together with any other workers there.
+    pub memory: u64,
+    pub keeps_bags: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Start {
+        lane: usize,
+        job: Job,
+    },
+    /// After this epoch, if the lane is training.
+    Pause {
+        lane: usize,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    TryDevice,
-    Probe(RunSpec),
+    Probe(Box<RunSpec>),
     Train(Box<Task>),
-    Time(RunSpec),
+    Time(Box<RunSpec>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Answer {
-    Ready,
     Probe(Probe),
     Stored,
     /// Another command has the run.
     Busy,
+    Paused,
     Time(Timing),
 }
 
@@ -58,28 +81,46 @@ impl Answer {
 
 #[derive(Serialize, Deserialize)]
 pub enum Event {
-    Reached(Reached),
-    /// The job is over: its answer, or why it failed.
-    Done(Result<Answer, Failure>),
+    /// The first: how many bytes runs may take on the device.
+    Ready(Result<u64, Failure>),
+    Reached {
+        lane: usize,
+        reached: Reached,
+    },
+    Done {
+        lane: usize,
+        outcome: Result<Answer, Failure>,
+    },
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Failure {
     pub reason: String,
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Remedy {
+    None,
+    /// Other runs may have taken the memory, or the process.
+    TryAlone,
     /// The store cannot be written to, so any further training would be lost.
-    pub stops_all: bool,
+    StopAll,
 }
 
 impl From<String> for Failure {
     fn from(reason: String) -> Self {
-        Self { reason, stops_all: false }
+        // As libtorch's allocators, CUDA and cuBLAS word it.
+        let signs = ["out of memory", "allocate memory", "ALLOC_FAILED", "lack of memory"];
+        let remedy = if signs.iter().any(|sign| reason.contains(sign)) { Remedy::TryAlone } else { Remedy::None };
+        Self { reason, remedy }
     }
 }
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         match error.downcast_ref::<Unwritable>() {
-            Some(unwritable) => Self { reason: format!("the store {unwritable}"), stops_all: true },
+            Some(unwritable) => Self { reason: format!("the store {unwritable}"), remedy: Remedy::StopAll },
             None => format!("{error:#}").lines().next().unwrap_or_default().to_owned().into(),
         }
     }
@@ -92,39 +133,97 @@ pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
     to.flush()
 }
 
+/// Ends the process when the command is gone, or when the device can no longer compute.
 pub fn serve() -> Result<()> {
     let mut lines = io::stdin().lines();
     let setup: Setup = serde_json::from_str(&lines.next().context("no setup")??)?;
-    milbench_nn::device::prepare_process(setup.threads);
-    let bags = Bags::map(&setup.slides).map_err(Failure::from);
-    for line in lines {
-        let job = serde_json::from_str(&line?)?;
-        let answer = bags.as_ref().map_err(Failure::clone).and_then(|bags| {
-            match catch_unwind(AssertUnwindSafe(|| work(job, bags, setup.device))) {
-                Ok(result) => result.map_err(Failure::from),
-                Err(panic) => Err(crate::panic_message(&*panic).into()),
+    device::prepare_process(setup.threads);
+    let opened = caught(|| open(&setup));
+    report(&Event::Ready(opened.as_ref().map(|&(_, room)| room).map_err(Failure::clone)));
+    let Ok((bags, _)) = &opened else { return Ok(()) };
+    let pauses = Vec::from_iter((0..setup.lanes).map(|_| AtomicBool::new(false)));
+    thread::scope(|scope| {
+        let lane = |(lane, pause)| {
+            let (sender, jobs) = mpsc::channel();
+            scope.spawn(move || take_jobs(lane, jobs, bags, setup.device, pause));
+            sender
+        };
+        let lanes = Vec::from_iter(pauses.iter().enumerate().map(lane));
+        for order in lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()) {
+            match order {
+                Order::Start { lane, job } => {
+                    pauses[lane].store(false, Ordering::Relaxed);
+                    let _ = lanes[lane].send(job);
+                }
+                Order::Pause { lane } => pauses[lane].store(true, Ordering::Relaxed),
+            }
+        }
+        quit()
+    })
+}
+
+/// The bags, and the bytes that are left for runs.
+fn open(setup: &Setup) -> Result<(Bags, u64)> {
+    device::try_out(setup.device)?;
+    let cohort: u64 = setup.slides.iter().map(|(_, bag)| bag.bytes()).sum();
+    let (for_bags, for_runs) = match setup.device {
+        // The system gives mapped pages up when it has to. It would keep no bag of a larger cohort until its next turn.
+        Device::Cpu => (if cohort <= setup.memory / 2 { cohort } else { 0 }, setup.memory),
+        Device::Cuda(gpu) => {
+            let memory = setup.memory.min(device::free_bytes(gpu));
+            let for_bags = cohort.min(memory / 3 * 2);
+            // Each lane's freed blocks are kept for it alone, and do not fit a bag of another size exactly.
+            (for_bags, (memory - for_bags) / 2)
+        }
+    };
+    Ok((Bags::open(&setup.slides, setup.device, if setup.keeps_bags { for_bags } else { 0 })?, for_runs))
+}
+
+fn take_jobs(lane: usize, jobs: mpsc::Receiver<Job>, bags: &Bags, device: Device, pause: &AtomicBool) {
+    unsafe extern "C" {
+        safe fn mi_collect(force: bool);
+    }
+    let watch = |reached| {
+        report(&Event::Reached { lane, reached });
+        if pause.load(Ordering::Relaxed) { Next::Pause } else { Next::GoOn }
+    };
+    for job in jobs {
+        let outcome = caught(|| {
+            device::prepare_thread(device);
+            match job {
+                Job::Probe(run) => milbench_nn::probe(bags, &run).map(Answer::Probe),
+                Job::Train(task) => task.carry_out(bags, &watch),
+                Job::Time(run) => milbench_nn::time_epoch(bags, &run).map(Answer::Time),
             }
         });
-        report(&Event::Done(answer));
-    }
-    Ok(())
-}
-
-fn work(job: Job, bags: &Bags, device: Device) -> Result<Answer> {
-    match job {
-        Job::TryDevice => Ok(milbench_nn::device::try_out(device).map(|()| Answer::Ready)?),
-        Job::Probe(run) => milbench_nn::probe(bags, &run, device).map(Answer::Probe),
-        Job::Train(task) => {
-            let is_stored = task.carry_out(bags, device, &|reached| report(&Event::Reached(reached)))?;
-            Ok(if is_stored { Answer::Stored } else { Answer::Busy })
+        // The queue counts on this job's memory being free for any worker.
+        mi_collect(true);
+        // Some failures leave a CUDA context unusable. Its jobs then end with the process, and are tried alone.
+        if let Err(Failure { reason, remedy: Remedy::None }) = &outcome
+            && device::try_out(device).is_err()
+        {
+            crate::say!("{device} can no longer compute, after this: {reason}");
+            quit();
         }
-        Job::Time(run) => milbench_nn::time_epoch(bags, &run, device).map(Answer::Time),
+        report(&Event::Done { lane, outcome });
     }
 }
 
-/// Ends the process if the command is gone, so that no worker outlives it by more than an epoch.
+fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T, Failure> {
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(result) => result.map_err(Failure::from),
+        Err(panic) => Err(crate::panic_message(&*panic).into()),
+    }
+}
+
 fn report(event: &Event) {
     if send(io::stdout().lock(), event).is_err() {
-        std::process::exit(1);
+        quit();
     }
+}
+
+/// At once: other lanes may be using what an orderly exit would take apart.
+fn quit() -> ! {
+    // SAFETY: the call takes no pointer, and does not return.
+    unsafe { libc::_exit(1) }
 }

@@ -1,80 +1,116 @@
-//! What a method costs: its size, and the seconds that an epoch takes.
+//! What a method costs: its size, its memory, and the seconds that an epoch takes.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use milbench_core::run::{Example, MACS_PATCHES, RunSpec, Size, Timing};
+use milbench_core::{
+    run::{Example, MACS_PATCHES, RunSpec, Size, Timing},
+    spec::Settings,
+};
 use serde::{Deserialize, Serialize};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use crate::{
-    Bags, augment,
-    device::{Device, synchronize},
+    Bags,
+    augment::{self, Labelled, Step, subsample},
+    bag::Bag,
+    device::{self, Device, synchronize},
+    feed::SCALED_BYTES,
     model::Pass,
-    ops,
+    ops, shim,
     train::Trainer,
 };
 
 /// How long a measurement for the table is repeated, and how long one for the time estimate is.
 const CAREFUL: Duration = Duration::from_millis(400);
-const ROUGH: Duration = Duration::from_millis(15);
+const ROUGH: Duration = Duration::from_millis(10);
+/// Costs grow in step with the patches, so bags of at most these sizes tell those of any.
+const PROBED_PATCHES: [usize; 2] = [768, 2304];
 
+/// With rough figures, to order the runs, to fit them into memory, and to tell the time remaining.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Probe {
     pub size: Size,
-    /// A rough figure, to order the runs and to tell the time remaining.
     pub epoch_seconds: f64,
+    /// For the largest bag, and for any scaled copies of bags.
+    bag_bytes: u64,
 }
 
-pub fn probe(bags: &Bags, run: &RunSpec, device: Device) -> Result<Probe> {
-    let trainer = Trainer::new(bags, run, device)?;
-    let network = &trainer.network;
-    let executed = ops::count_macs(|| {
+impl Probe {
+    /// The most that a run's tensors take at once.
+    pub fn peak_bytes(&self, settings: &Settings) -> u64 {
+        // The weights, Adam's two moments and the selected epochs, all of which are copied twice to be saved.
+        let copies = 3 * (3 + u64::from(settings.train.best_epochs.get()));
+        self.bag_bytes + 4 * self.size.params * copies
+    }
+}
+
+pub fn probe(bags: &Bags, run: &RunSpec) -> Result<Probe> {
+    // Fitting a scaling would read the whole cohort.
+    let unscaled = RunSpec { settings: Settings { standardize: false, ..run.settings.clone() }, ..run.clone() };
+    let trainer = Trainer::new(bags, &unscaled)?;
+    let (network, device) = (&trainer.network, bags.device);
+    let patches_of = |slide: usize| bags.patches(slide);
+    let largest = (0..bags.count()).map(patches_of).max().unwrap_or(1);
+    let mean = run.train.iter().map(|example| patches_of(example.slide)).sum::<usize>() / run.train.len();
+    // One real patch, so that the values are of the cohort's scale.
+    let bag_of = |patches: usize| bags.mapped(0).narrow(0, 0, 1).to(device.tch()).repeat([patches as i64, 1]);
+    let predict = |bag: &Tensor| {
         let _no_grad = tch::no_grad_guard();
-        let bag = Tensor::zeros([MACS_PATCHES as i64, bags.dim() as i64], (Kind::Float, device.tch()));
-        drop(network.logits(&bag, &mut Pass::evaluation(run.key().rng())));
-    });
+        drop(network.logits(bag, &mut Pass::evaluation(run.key().rng())));
+    };
+    let executed = ops::count_macs(|| predict(&bag_of(MACS_PATCHES)));
     let params = network.parameters.flat.numel() as u64;
     let size = Size { params, macs: network.macs(MACS_PATCHES as i64) as u64, macs_executed: executed as u64 };
-    // The first step pays for setting kernels up.
-    training_seconds(&trainer, run, &[typical(bags, run)], device, Duration::ZERO);
-    let step_seconds = training_seconds(&trainer, run, &[typical(bags, run)], device, ROUGH);
-    Ok(Probe { size, epoch_seconds: step_seconds * run.train.len() as f64 })
+
+    let (objective, mut adam) = (augment::objective(&run.settings, &run.train), trainer.optimiser());
+    let mixes = objective.partner(run.train[0], u32::MAX, &mut run.key().rng()).is_some();
+    let seen = |patches: usize| run.settings.augment.subsample.map_or(patches, |rate| subsample::count(patches, rate));
+    let mut step = |patches: usize| {
+        let labelled =
+            || Labelled { bag: Bag::from(&bag_of(seen(patches))), label: 0, target: trainer.criterion.target(0) };
+        let (own, partner, pass) = (labelled(), mixes.then(|| (labelled(), 0.5)), Pass::training(run.key().rng()));
+        drop(trainer.step(objective.as_ref(), &mut adam, Step { network, own, partner, pass }, 0.0));
+    };
+    let sizes = [mean.min(PROBED_PATCHES[0]), largest.min(PROBED_PATCHES[1])];
+    // These steps also pay for setting kernels up.
+    let bytes = sizes
+        .map(|patches| shim::peak_bytes(|| step(patches)).max(shim::peak_bytes(|| predict(&bag_of(patches)))) as f64);
+    let seconds = sizes.map(|patches| median_seconds(device, ROUGH, || step(patches)));
+    let at = |patches: usize, [first, second]: [f64; 2]| {
+        first + (second - first).max(0.0) * (patches - sizes[0]) as f64 / (sizes[1] - sizes[0]).max(1) as f64
+    };
+    let scaled = (0..bags.count()).map(|slide| bags.bytes(slide)).sum::<u64>().min(SCALED_BYTES);
+    let bag_bytes = at(largest, bytes) as u64 + if run.settings.standardize { scaled } else { 0 };
+    Ok(Probe { size, epoch_seconds: at(mean, seconds) * run.train.len() as f64, bag_bytes })
 }
 
 /// Times a pass over the training slides as the last epoch makes it, with any mixing on, and one over the test slides.
-pub fn time_epoch(bags: &Bags, run: &RunSpec, device: Device) -> Result<Timing> {
-    let trainer = Trainer::new(bags, run, device)?;
-    training_seconds(&trainer, run, &[typical(bags, run)], device, ROUGH);
-    let train_s = training_seconds(&trainer, run, &run.train, device, CAREFUL);
+pub fn time_epoch(bags: &Bags, run: &RunSpec) -> Result<Timing> {
+    let (trainer, device) = (Trainer::new(bags, run)?, bags.device);
+    let (objective, mut adam) = (augment::objective(&run.settings, &run.train), trainer.optimiser());
+    let epoch = run.settings.first_mixing_epoch().unwrap_or(0);
+    let mut train = |slides: &[Example]| _ = trainer.steps(objective.as_ref(), &mut adam, slides, epoch, run.key());
+    // The first step pays for setting kernels up.
+    train(&run.train[..1]);
+    let train_s = median_seconds(device, CAREFUL, || train(&run.train));
     let predict = || match run.settings.monte_carlo() {
         Some(mc) => trainer.predict_sampled(&run.test, mc).map(drop),
         None => trainer.predict(&run.test, false).map(drop),
     };
     let mut outcome = Ok(());
     let infer_s = median_seconds(device, CAREFUL, || outcome = predict());
-    outcome.map(|()| Timing { train_s, infer_s, device: device.to_string(), threads: tch::get_num_threads() as usize })
-}
-
-/// The training slide of median size.
-fn typical(bags: &Bags, run: &RunSpec) -> Example {
-    *run.train.clone().select_nth_unstable_by_key(run.train.len() / 2, |example| bags.patches(example.slide)).1
-}
-
-fn training_seconds(trainer: &Trainer, run: &RunSpec, slides: &[Example], device: Device, budget: Duration) -> f64 {
-    let objective = augment::objective(&run.settings, &run.train);
-    let epoch = run.settings.first_mixing_epoch().unwrap_or(0);
-    let mut adam = trainer.optimiser();
-    median_seconds(device, budget, || _ = trainer.steps(objective.as_ref(), &mut adam, slides, epoch, run.key()))
+    outcome.map(|()| Timing { train_s, infer_s, device: device.to_string(), threads: device::threads() })
 }
 
 /// Repeats `work` until `budget` is spent.
 fn median_seconds(device: Device, budget: Duration, mut work: impl FnMut()) -> f64 {
+    synchronize(device);
     let (mut times, start) = (Vec::new(), Instant::now());
     while times.is_empty() || start.elapsed() < budget {
         let lap = Instant::now();
         work();
-        synchronize(device.tch());
+        synchronize(device);
         times.push(lap.elapsed());
     }
     times.sort();

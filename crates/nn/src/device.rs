@@ -1,10 +1,17 @@
 //! Where a run computes.
 
-use std::{fmt, str::FromStr};
+use std::{
+    cell::Cell,
+    fmt,
+    str::FromStr,
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 use milbench_core::problem::{Problem, Result, count};
 use serde::{Deserialize, Serialize};
 use tch::{Cuda, Kind, TchError, Tensor};
+
+use crate::{kernels, shim};
 
 /// The libtorch that this program was built against, such as `2.11.0 (cpu)`.
 pub const LIBTORCH: &str = concat!(env!("LIBTORCH_VERSION"), " (", env!("LIBTORCH_FLAVOUR"), ")");
@@ -90,18 +97,43 @@ pub fn try_out(device: Device) -> std::result::Result<(), TchError> {
     ones.f_mm(&ones)?.f_double_value(&[0, 0]).map(drop)
 }
 
+static THREADS: AtomicUsize = AtomicUsize::new(1);
+
 /// Sets up a process that is about to train. The thread count decides the order of sums, and so the last digits.
 pub fn prepare_process(threads: usize) {
-    tch::set_num_threads(threads as i32);
+    THREADS.store(threads, Ordering::Relaxed);
+    // Two pools would fight over the cores.
+    if kernels::are_available() {
+        kernels::start_threads(threads);
+    }
+    tch::set_num_threads(if kernels::are_available() { 1 } else { threads as i32 });
     // cuDNN rounds convolutions to TF32, and plans anew for every bag size.
     Cuda::set_user_enabled_cudnn(false);
-    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-    crate::blas::choose_kernel(threads);
 }
 
-/// Waits for queued work, so that a clock can be read.
-pub(crate) fn synchronize(device: tch::Device) {
-    if let tch::Device::Cuda(index) = device {
-        Cuda::synchronize(index as i64);
+pub(crate) fn threads() -> usize {
+    THREADS.load(Ordering::Relaxed)
+}
+
+/// Sets up a thread that is about to take runs. Runs on one GPU are threads of one process, because only then do
+/// their kernels run side by side and their bags exist once.
+pub fn prepare_thread(device: Device) {
+    // A thread takes up the process's count when it first asks for it.
+    tch::get_num_threads();
+    thread_local!(static HAS_STREAM: Cell<bool> = const { Cell::new(false) });
+    if let (Device::Cuda(gpu), false) = (device, HAS_STREAM.replace(true)) {
+        shim::take_stream(gpu);
+    }
+}
+
+/// The memory of a GPU that is not in use.
+pub fn free_bytes(gpu: usize) -> u64 {
+    shim::free_gpu_bytes(gpu)
+}
+
+/// Waits for this thread's queued work, so that a clock can be read.
+pub(crate) fn synchronize(device: Device) {
+    if let Device::Cuda(gpu) = device {
+        shim::wait_for_stream(gpu);
     }
 }

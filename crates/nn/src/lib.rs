@@ -2,23 +2,25 @@
 
 pub mod adam;
 pub mod augment;
+pub mod bag;
 mod bags;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod blas;
 mod cost;
 pub mod criterion;
 pub mod device;
+mod feed;
+mod kernels;
 mod layers;
 pub mod model;
 pub mod models;
 pub mod network;
-mod ops;
+pub mod ops;
 pub mod params;
 mod predict;
+mod shim;
 mod train;
 mod weights;
 
 pub use bags::Bags;
 pub use cost::{Probe, probe, time_epoch};
-pub use train::{Keeping, Status, Trainer, VERSION};
+pub use train::{Keeping, Next, Status, Trainer, VERSION};
 pub use weights::Trained;

@@ -11,12 +11,11 @@ use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use tch::Tensor;
 
-use crate::{criterion::Target, layers::PatchClassifier, ops, params::Scope};
+use crate::{bag::Bag, criterion::Target, layers::PatchClassifier, ops, params::Scope};
 
-/// A `bag` is `[patches, dim]` with at least one patch. It may be a read-only mapping: never change it in place.
 pub trait MilModel {
     /// Reduces a bag to a summary.
-    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary;
+    fn encode(&self, bag: &Bag, pass: &mut Pass) -> Summary;
 
     /// `[outputs]` logits.
     fn classify(&self, summary: &Summary, pass: &mut Pass) -> Tensor;
@@ -27,7 +26,7 @@ pub trait MilModel {
     }
 
     /// The logits of [`Self::encode`] and [`Self::classify`], and one non-negative score per patch, summing to 1.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor);
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor);
 
     /// Whether those scores are a learned attention, whose spread is then recorded in each epoch.
     fn has_attention(&self) -> bool {
@@ -51,7 +50,8 @@ pub trait MilModel {
 pub trait ModelConfig: Default + Serialize + DeserializeOwned + JsonSchema + 'static {
     /// What specs call the model.
     const NAME: &'static str;
-    /// Raise it with any change that gives the same options other weights. Stored runs are then trained again.
+    /// Raise it with any change to what the same options compute, rounding and random draws aside.
+    /// Stored runs are then trained again.
     const VERSION: u32 = 1;
     const TRAITS: ModelTraits = ModelTraits { mixable: true, order_invariant: true };
 
@@ -121,8 +121,9 @@ impl Pass {
         })
     }
 
-    pub fn dropout(&mut self, x: Tensor, rate: f64) -> Tensor {
-        if self.training && rate > 0.0 { ops::dropout(&x, rate, &mut self.rng) } else { x }
+    /// `dropout(x) + residual`.
+    pub fn dropout(&mut self, x: &Tensor, rate: f64, residual: Option<&Tensor>) -> Tensor {
+        ops::dropout(x, if self.training { rate } else { 0.0 }, residual, &mut self.rng)
     }
 
     /// Tensors that depend on the weights alone, computed once for all the bags of this pass.

@@ -2,16 +2,18 @@
 
 use milbench_core::{
     random::Key,
-    spec::{Fault, Settings},
+    spec::{Fault, Precision, Settings},
     task::Classification,
 };
 use tch::{Device, Tensor};
 
 use crate::{
+    bag::Bag,
     criterion::Target,
     layers::{Linear, PatchClassifier},
     model::{Clipping, MilModel, Pass, Summary},
     models::{self, Configured},
+    ops,
     params::{Parameters, Scope},
 };
 
@@ -38,6 +40,7 @@ pub struct Network {
     model: Box<dyn MilModel>,
     /// Added for RankMix, unless the model has its own.
     ranker: Option<PatchClassifier>,
+    precision: Precision,
     pub parameters: Parameters,
 }
 
@@ -67,32 +70,33 @@ impl Network {
 
     pub fn new(settings: &Settings, shape: Shape, key: Key, device: Device) -> Result<Self, Fault> {
         let ((stem, model, ranker), parameters) = Parameters::collect(key, device, Self::builder(settings, shape)?);
-        Ok(Self { stem, model, ranker, parameters })
+        Ok(Self { stem, model, ranker, precision: settings.train.precision, parameters })
     }
 
     pub fn count_parameters(settings: &Settings, shape: Shape) -> Result<usize, Fault> {
         Ok(Parameters::count(Self::builder(settings, shape)?))
     }
 
-    fn stem(&self, bag: &Tensor) -> Tensor {
-        self.stem.as_ref().map_or_else(|| bag.shallow_clone(), |stem| stem.forward(bag))
+    /// Runs `work` on the bag behind the stem, in the run's precision.
+    fn on<'a, T>(&self, bag: impl Into<Bag<'a>>, work: impl FnOnce(&Bag) -> T) -> T {
+        ops::in_precision(self.precision, || work(&bag.into().behind(self.stem.as_ref())))
     }
 
-    pub fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
-        self.model.encode(&self.stem(bag), pass)
+    pub fn encode<'a>(&self, bag: impl Into<Bag<'a>>, pass: &mut Pass) -> Summary {
+        self.on(bag, |bag| self.model.encode(bag, pass))
     }
 
     pub fn classify(&self, summary: &Summary, pass: &mut Pass) -> Tensor {
-        self.model.classify(summary, pass)
+        ops::in_precision(self.precision, || self.model.classify(summary, pass))
     }
 
-    pub fn logits(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
+    pub fn logits<'a>(&self, bag: impl Into<Bag<'a>>, pass: &mut Pass) -> Tensor {
         self.classify(&self.encode(bag, pass), pass)
     }
 
     /// The logits, and each patch's score.
-    pub fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
-        self.model.explain(&self.stem(bag), pass)
+    pub fn explain<'a>(&self, bag: impl Into<Bag<'a>>, pass: &mut Pass) -> (Tensor, Tensor) {
+        self.on(bag, |bag| self.model.explain(bag, pass))
     }
 
     pub fn has_attention(&self) -> bool {
@@ -100,8 +104,9 @@ impl Network {
     }
 
     /// `[patches, classes]`, if the network was built for RankMix or its model classifies patches anyway.
-    pub fn patch_logits(&self, bag: &Tensor) -> Option<Tensor> {
-        Some(self.ranker.as_ref().or(self.model.patch_classifier())?.logits(&self.stem(bag)))
+    pub fn patch_logits<'a>(&self, bag: impl Into<Bag<'a>>) -> Option<Tensor> {
+        let classifier = self.ranker.as_ref().or(self.model.patch_classifier())?;
+        Some(self.on(bag, |bag| classifier.logits(bag)))
     }
 
     pub fn summary_loss(&self, summary: &Summary, target: &Target, pass: &mut Pass) -> Tensor {
@@ -109,13 +114,14 @@ impl Network {
     }
 
     /// The model's loss; with an added patch classifier, the mean of that and its top patches' loss, as in DSMIL.
-    pub fn loss(&self, bag: &Tensor, target: &Target, pass: &mut Pass) -> Tensor {
-        let bag = self.stem(bag);
-        let loss = self.summary_loss(&self.model.encode(&bag, pass), target, pass);
-        match &self.ranker {
-            Some(ranker) => (loss + target.loss(&ranker.top(&bag).1)) * 0.5,
-            None => loss,
-        }
+    pub fn loss<'a>(&self, bag: impl Into<Bag<'a>>, target: &Target, pass: &mut Pass) -> Tensor {
+        self.on(bag, |bag| {
+            let loss = self.summary_loss(&self.model.encode(bag, pass), target, pass);
+            match &self.ranker {
+                Some(ranker) => (loss + target.loss(&ranker.top(bag).1)) * 0.5,
+                None => loss,
+            }
+        })
     }
 
     /// What the optimiser is given: one entry for each parameter, clipped if the model asks for it.

@@ -8,7 +8,7 @@ use milbench_core::{
 };
 use tch::{Kind, Tensor};
 
-use crate::{augment::subsample, model::Pass, ops, train::Trainer, weights::Trained};
+use crate::{augment::subsample, feed::Visit, model::Pass, ops, train::Trainer, weights::Trained};
 
 /// Each slide's highest patch scores in falling order, filled up with zeros.
 pub struct TopScores(Vec<f64>);
@@ -59,18 +59,20 @@ impl Trainer<'_> {
         let logits = self.table(slides.len(), self.run.task.outputs());
         let top =
             (with_attention && self.network.has_attention()).then(|| self.table(slides.len(), TopAttention::PATCHES));
-        for (row, &slide) in (0..).zip(slides) {
-            pass.reseed(key.child(self.feed.bags.id(slide)).rng());
-            let bag = self.feed.get(slide, None);
-            if let Some(top) = &top {
-                let (own, scores) = self.network.explain(&bag, &mut pass);
-                let count = ops::rows(&bag).min(TopAttention::PATCHES as i64);
-                logits.get(row).copy_(&own);
-                top.get(row).narrow(0, 0, count).copy_(&scores.topk(count, 0, true, true).0);
-            } else {
-                logits.get(row).copy_(&self.network.logits(&bag, &mut pass));
+        self.feed.stream(slides.iter().map(|&slide| Visit { slide, rows: None }), |next_bag| {
+            for (row, &slide) in (0..).zip(slides) {
+                pass.reseed(key.child(self.feed.bags.id(slide)).rng());
+                let bag = next_bag();
+                if let Some(top) = &top {
+                    let (own, scores) = self.network.explain(bag, &mut pass);
+                    let count = ops::rows(&scores).min(TopAttention::PATCHES as i64);
+                    logits.get(row).copy_(&own);
+                    top.get(row).narrow(0, 0, count).copy_(&scores.topk(count, 0, true, true).0);
+                } else {
+                    logits.get(row).copy_(&self.network.logits(bag, &mut pass));
+                }
             }
-        }
+        });
         let top = top.map(|top| Vec::try_from(top.view(-1)).map(TopScores)).transpose()?;
         Ok((self.probabilities(&logits, slides.iter().copied())?, top))
     }
@@ -85,18 +87,26 @@ impl Trainer<'_> {
         let (key, outputs) = (self.run.key().child("mc"), self.run.task.outputs());
         let mut pass = Pass::evaluation(key.rng());
         let logits = self.table(samples as usize, outputs);
-        let predict = |&slide: &usize| {
-            let key = key.child(self.feed.bags.id(slide));
-            let mut rng = key.child("rows").rng();
-            pass.reseed(key.child("model").rng());
-            for sample in 0..samples.into() {
-                let rows = subsample::draw(self.feed.bags.patches(slide), rate, &mut rng);
-                logits.get(sample).copy_(&self.network.logits(&self.feed.get(slide, Some(&rows)), &mut pass));
-            }
-            let each = self.probabilities(&logits, std::iter::repeat(slide))?;
-            Ok((0..outputs).map(|class| each.iter().map(|one| one[class]).sum::<f64>() / f64::from(samples)).collect())
-        };
-        slides.iter().map(predict).collect()
+        let cohort = self.feed.bags;
+        let visits = slides.iter().flat_map(|&slide| {
+            let mut rng = key.child(cohort.id(slide)).child("rows").rng();
+            (0..samples)
+                .map(move |_| Visit { slide, rows: Some(subsample::draw(cohort.patches(slide), rate, &mut rng)) })
+        });
+        self.feed.stream(visits, |next_bag| {
+            let predict = |&slide: &usize| {
+                pass.reseed(key.child(cohort.id(slide)).child("model").rng());
+                for sample in 0..samples.into() {
+                    let bag = next_bag();
+                    logits.get(sample).copy_(&self.network.logits(bag, &mut pass));
+                }
+                let each = self.probabilities(&logits, std::iter::repeat(slide))?;
+                Ok((0..outputs)
+                    .map(|class| each.iter().map(|one| one[class]).sum::<f64>() / f64::from(samples))
+                    .collect())
+            };
+            slides.iter().map(predict).collect()
+        })
     }
 
     /// To be filled in place: small tensors that outlive each bag's large ones would fragment the heap.

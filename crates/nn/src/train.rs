@@ -1,6 +1,9 @@
 //! The one training loop, for every model and augmentation.
 
-use std::time::{Duration, Instant};
+use std::{
+    iter,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use milbench_core::{
@@ -16,17 +19,17 @@ use tch::{Kind, Tensor};
 use crate::{
     Bags,
     adam::Adam,
-    augment::{self, Objective, Plain, Step, Streams},
-    bags::Feed,
+    augment::{self, Labelled, Objective, Plain, Step, subsample},
     criterion::Criterion,
-    device::Device,
+    device,
+    feed::{Feed, Visit},
     model::Pass,
     network::{Network, Shape},
     weights::{Selected, Trained},
 };
 
-/// Raise it with any change to the loop, the optimiser or an augmentation that gives the same settings other weights.
-/// Stored runs are then trained again.
+/// Raise it with any change to the loop, the optimiser or an augmentation that changes what the same settings
+/// compute, rounding and random draws aside. Stored runs are then trained again.
 pub const VERSION: u32 = 1;
 
 /// Where a run is kept.
@@ -47,14 +50,21 @@ pub struct Status<'a> {
     pub was_trained: bool,
 }
 
-type Watch<'a> = &'a mut dyn FnMut(Status);
+/// A watcher's answer after an epoch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    GoOn,
+    /// Leave a checkpoint and stop.
+    Pause,
+}
+
+type Watch<'a> = &'a mut dyn FnMut(Status) -> Next;
 
 pub struct Trainer<'a> {
     pub(crate) run: &'a RunSpec,
     pub(crate) network: Network,
     pub(crate) feed: Feed<'a>,
-    criterion: Criterion,
-    device: Device,
+    pub(crate) criterion: Criterion,
 }
 
 /// One pass through the epochs, with a fresh optimiser and schedule.
@@ -68,20 +78,20 @@ struct Stage<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    pub fn new(bags: &'a Bags, run: &'a RunSpec, device: Device) -> Result<Self> {
-        let shape = Shape::of(&run.settings, bags.dim(), &run.task);
+    pub fn new(bags: &'a Bags, run: &'a RunSpec) -> Result<Self> {
+        let (shape, device) = (Shape::of(&run.settings, bags.dim(), &run.task), bags.device);
         let network = Network::new(&run.settings, shape, run.key().child("init"), device.tch())
             .map_err(|fault| anyhow!(fault.message))?;
         let criterion = Criterion::new(&run.task, run.settings.train.loss, device.tch());
-        Ok(Self { run, network, feed: Feed::new(bags, run, device.tch()), criterion, device })
+        Ok(Self { run, network, feed: Feed::new(bags, run), criterion })
     }
 
     pub(crate) fn optimiser(&self) -> Adam {
         Adam::new(&self.network.parameters, self.run.settings.train.weight_decay.0)
     }
 
-    /// Gives the run's selected epochs, training only what the store does not hold.
-    pub fn train(&self, keeping: &Keeping, watch: Watch) -> Result<Trained> {
+    /// Gives the run's selected epochs, training only what the store does not hold. `None` if it was paused.
+    pub fn train(&self, keeping: &Keeping, watch: Watch) -> Result<Option<Trained>> {
         let (RunSpec { settings, train, .. }, key) = (self.run, self.run.key());
         let objective = augment::objective(settings, train);
         let main = Stage {
@@ -97,18 +107,20 @@ impl<'a> Trainer<'a> {
             let _lock = folder.lock(true)?;
             let key = key.child("pretrain");
             let first = Stage { objective: &Plain, key, folder, best_epochs: 1, is_pretraining: true, ..main };
-            self.network.parameters.restore(&self.fit(&first, self.stored(folder), watch)?.selected[0].weights);
+            let Some(pretrained) = self.fit(&first, self.stored(folder), watch)? else { return Ok(None) };
+            self.network.parameters.restore(&pretrained.selected[0].weights);
         }
         self.fit(&main, stored, watch)
     }
 
     fn stored(&self, folder: &RunFolder) -> Option<Trained> {
-        let load = |path: std::path::PathBuf| Trained::load(&path, &self.network.parameters, self.device.tch());
+        let load =
+            |path: std::path::PathBuf| Trained::load(&path, &self.network.parameters, self.feed.bags.device.tch());
         load(folder.weights()).or_else(|| load(folder.checkpoint()))
     }
 
     /// Every random choice of an epoch follows from its number, so going on from a checkpoint changes no digit.
-    fn fit(&self, stage: &Stage, stored: Option<Trained>, watch: Watch) -> Result<Trained> {
+    fn fit(&self, stage: &Stage, stored: Option<Trained>, watch: Watch) -> Result<Option<Trained>> {
         let (parameters, is_pretraining) = (&self.network.parameters, stage.is_pretraining);
         let (mut adam, mut best, mut curve) = (self.optimiser(), Leaderboard::new(stage.best_epochs), Vec::new());
         watch(Status {
@@ -117,7 +129,7 @@ impl<'a> Trainer<'a> {
             was_trained: false,
         });
         if let Some(mut stored) = stored {
-            let Some((latest, state)) = stored.unfinished.take() else { return Ok(stored) };
+            let Some((latest, state)) = stored.unfinished.take() else { return Ok(Some(stored)) };
             parameters.restore(&latest);
             (adam.state, curve) = (state, stored.curve);
             stored.selected.into_iter().for_each(|each| best.offer(each.validation, || (each.epoch, each.weights)));
@@ -129,8 +141,8 @@ impl<'a> Trainer<'a> {
                 weights: weights.shallow_clone(),
             });
             let origin = Origin {
-                device: self.device.to_string(),
-                threads: tch::get_num_threads() as usize,
+                device: self.feed.bags.device.to_string(),
+                threads: device::threads(),
                 weights: String::new(),
             };
             Trained { selected: selected.collect(), curve: curve.to_vec(), unfinished, origin }
@@ -141,17 +153,22 @@ impl<'a> Trainer<'a> {
             let record = self.epoch(stage, &mut adam, epoch)?;
             best.offer(record.validation, || (epoch, parameters.snapshot()));
             curve.push(record);
-            if saved.elapsed() >= stage.checkpoint_every && epoch + 1 < epochs {
+            let (is_last, checkpoint) = (epoch + 1 == epochs, || {
                 let unfinished = Some((parameters.flat.shallow_clone(), adam.state.shallow_clone()));
-                so_far(&best, &curve, unfinished).save(&stage.folder.checkpoint(), parameters)?;
+                so_far(&best, &curve, unfinished).save(&stage.folder.checkpoint(), parameters)
+            });
+            if saved.elapsed() >= stage.checkpoint_every && !is_last {
+                checkpoint()?;
                 saved = Instant::now();
             }
-            watch(Status { is_pretraining, curve: &curve, was_trained: true });
+            if watch(Status { is_pretraining, curve: &curve, was_trained: true }) == Next::Pause && !is_last {
+                return checkpoint().map(|()| None);
+            }
         }
         let mut trained = so_far(&best, &curve, None);
         trained.save(&stage.folder.weights(), parameters)?;
         store::remove(&stage.folder.checkpoint()).map_err(Unwritable::from)?;
-        Ok(trained)
+        Ok(Some(trained))
     }
 
     fn epoch(&self, stage: &Stage, adam: &mut Adam, epoch: u32) -> Result<EpochRecord> {
@@ -180,18 +197,33 @@ impl<'a> Trainer<'a> {
         epoch: u32,
         key: Key,
     ) -> f64 {
-        let Self { run, network, feed, criterion, .. } = self;
-        let (lr, subsample) = (run.settings.train.schedule().lr_at(epoch), run.settings.augment.subsample);
-        let (streams, model_key) = (&mut Streams::new(key), key.child("model"));
+        let Self { run, network, feed, criterion } = self;
+        let (bags, rate) = (feed.bags, run.settings.augment.subsample);
+        let [mut mixing, mut sampling] = ["mix", "subsample"].map(|purpose| key.child(purpose).rng());
+        let turns = Vec::from_iter(order.iter().map(|&own| (own, objective.partner(own, epoch, &mut mixing))));
+        let examples =
+            turns.iter().flat_map(|&(own, partner)| iter::once(own).chain(partner.map(|partner| partner.example)));
+        let visits = examples.map(move |Example { slide, .. }| Visit {
+            slide,
+            rows: rate.map(|rate| subsample::draw(bags.patches(slide), rate, &mut sampling)),
+        });
+        let (lr, model_key) = (run.settings.train.schedule().lr_at(epoch), key.child("model"));
         let mut total = Tensor::zeros([], (Kind::Float, network.parameters.flat.device()));
-        for (index, &example) in order.iter().enumerate() {
-            let pass = Pass::training(model_key.child(index).rng());
-            let mut step =
-                Step { network, feed, criterion, train: &run.train, subsample, example, epoch, streams, pass };
-            let loss = objective.loss(&mut step);
-            adam.step(&network.parameters, &network.gradients(&loss), lr);
-            total += loss.detach();
-        }
+        feed.stream(visits, |next_bag| {
+            let mut next = |Example { label, .. }| Labelled { bag: next_bag(), label, target: criterion.target(label) };
+            for (index, &(own, partner)) in turns.iter().enumerate() {
+                let (own, partner) = (next(own), partner.map(|partner| (next(partner.example), partner.lambda)));
+                let pass = Pass::training(model_key.child(index).rng());
+                total += self.step(objective, adam, Step { network, own, partner, pass }, lr);
+            }
+        });
         total.double_value(&[])
+    }
+
+    /// Gives the loss.
+    pub(crate) fn step(&self, objective: &dyn Objective, adam: &mut Adam, step: Step, lr: f64) -> Tensor {
+        let loss = objective.loss(step);
+        adam.step(&self.network.parameters, &self.network.gradients(&loss), lr);
+        loss.detach()
     }
 }

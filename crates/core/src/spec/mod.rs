@@ -22,5 +22,5 @@ pub use layout::{Across, Figure, TableLayout};
 pub use overrides::{Override, Scope};
 pub use resolve::{Catalogue, ModelTraits, Resolved, Row, Variant, resolve_rows};
 pub use schema::{cohort_schema, experiment_schema, schema_of};
-pub use settings::{Augment, Inference, Loss, MonteCarlo, RankMix, Settings, SlotMixup, Train};
+pub use settings::{Augment, Inference, Loss, MonteCarlo, Precision, RankMix, Settings, SlotMixup, Train};
 pub use values::{Count, Fraction, NonNegative, Positive, Rate, Text, check_folder_name};

@@ -75,6 +75,8 @@ pub struct Train {
     /// How many of the best validation epochs are tested and averaged.
     pub best_epochs: Count<1, 100>,
     pub loss: Loss,
+    #[serde(skip_serializing_if = "Precision::is_full")]
+    pub precision: Precision,
 }
 
 impl Default for Train {
@@ -87,6 +89,7 @@ impl Default for Train {
             cycles: Count::new(5),
             best_epochs: Count::new(10),
             loss: Loss::Ce,
+            precision: Precision::Fp32,
         }
     }
 }
@@ -104,6 +107,21 @@ pub enum Loss {
     Ce,
     /// Sigmoid cross-entropy averaged over the classes, as DSMIL's authors train.
     Bce,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// Float32 throughout.
+    Fp32,
+    /// Large matrix products round their operands to bfloat16. Weights and sums stay float32.
+    Bf16,
+}
+
+impl Precision {
+    pub fn is_full(&self) -> bool {
+        *self == Self::Fp32
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

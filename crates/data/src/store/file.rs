@@ -102,6 +102,10 @@ pub struct StoredBag {
 }
 
 impl StoredBag {
+    pub fn bytes(&self) -> u64 {
+        (4 * self.patches * self.dim) as u64
+    }
+
     pub fn map(&self) -> Result<MappedBag> {
         let file = File::open(&self.path).with_context(|| format!("cannot open {}", self.path.display()))?;
         let found = read::<About>(&file).and_then(|(_, about)| about.features.filter(|_| about.has_rows));

@@ -5,23 +5,38 @@ mod slot_mixup;
 pub(crate) mod subsample;
 
 use milbench_core::{
-    random::{Key, Rng},
+    random::Rng,
     run::Example,
-    spec::{Positive, Rate, Settings},
+    spec::{Positive, Settings},
+    task::Label,
 };
 use rand::RngExt;
 use rand_distr::Beta;
 use tch::Tensor;
 
-use crate::{
-    bags::Feed,
-    criterion::{Criterion, Target},
-    model::Pass,
-    network::Network,
-};
+use crate::{bag::Bag, criterion::Target, model::Pass, network::Network};
 
 pub(crate) trait Objective {
-    fn loss(&self, step: &mut Step) -> Tensor;
+    /// The slide to mix a step's own with. All of an epoch's are drawn first, so that their bags can be fetched ahead.
+    fn partner(&self, _example: Example, _epoch: u32, _rng: &mut Rng) -> Option<Partner> {
+        None
+    }
+
+    fn loss(&self, step: Step) -> Tensor;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Partner {
+    pub example: Example,
+    /// The weight of the step's own slide.
+    pub lambda: f64,
+}
+
+impl Partner {
+    /// With λ ~ Beta(α, α).
+    fn weighted(example: Example, Positive(alpha): Positive, rng: &mut Rng) -> Self {
+        Self { example, lambda: rng.sample(Beta::new(alpha, alpha).expect("alpha is positive")) }
+    }
 }
 
 /// The objective of the stage that is reported. Any pretraining before it is [`Plain`].
@@ -31,7 +46,9 @@ pub(crate) fn objective(settings: &Settings, train: &[Example]) -> Box<dyn Objec
         return Box::new(rankmix::RankMix::new(options, train));
     }
     match augment.slot_mixup.zip(settings.first_mixing_epoch()) {
-        Some((options, first_epoch)) => Box::new(slot_mixup::SlotMixup { alpha: options.alpha, first_epoch }),
+        Some((options, first_epoch)) => {
+            Box::new(slot_mixup::SlotMixup { alpha: options.alpha, first_epoch, train: train.to_vec() })
+        }
         None => Box::new(Plain),
     }
 }
@@ -40,48 +57,24 @@ pub(crate) fn objective(settings: &Settings, train: &[Example]) -> Box<dyn Objec
 pub(crate) struct Plain;
 
 impl Objective for Plain {
-    fn loss(&self, step: &mut Step) -> Tensor {
-        let (bag, target) = step.load(step.example);
-        step.network.loss(&bag, &target, &mut step.pass)
+    fn loss(&self, Step { network, own, mut pass, .. }: Step) -> Tensor {
+        network.loss(own.bag, &own.target, &mut pass)
     }
 }
 
-/// An epoch's random streams.
-pub(crate) struct Streams {
-    subsample: Rng,
-    mix: Rng,
-}
-
-impl Streams {
-    pub fn new(epoch_key: Key) -> Self {
-        Self { subsample: epoch_key.child("subsample").rng(), mix: epoch_key.child("mix").rng() }
-    }
+/// A training bag, freshly subsampled if the method subsamples.
+pub(crate) struct Labelled<'a> {
+    pub bag: Bag<'a>,
+    pub label: Label,
+    pub target: Target,
 }
 
 /// What an objective has to work with.
 pub(crate) struct Step<'a> {
     pub network: &'a Network,
-    pub feed: &'a Feed<'a>,
-    pub criterion: &'a Criterion,
-    pub train: &'a [Example],
-    pub subsample: Option<Rate>,
     /// The slide whose turn it is.
-    pub example: Example,
-    pub epoch: u32,
-    pub streams: &'a mut Streams,
+    pub own: Labelled<'a>,
+    /// Its partner, and λ.
+    pub partner: Option<(Labelled<'a>, f64)>,
     pub pass: Pass,
-}
-
-impl Step<'_> {
-    /// A training bag, freshly subsampled if the method subsamples, and its target.
-    fn load(&mut self, example: Example) -> (Tensor, Target) {
-        let patches = self.feed.bags.patches(example.slide);
-        let rows = self.subsample.map(|rate| subsample::draw(patches, rate, &mut self.streams.subsample));
-        (self.feed.get(example.slide, rows.as_deref()), self.criterion.target(example.label))
-    }
-
-    /// λ ~ Beta(α, α).
-    fn mixing_weight(&mut self, Positive(alpha): Positive) -> f64 {
-        self.streams.mix.sample(Beta::new(alpha, alpha).expect("alpha is positive"))
-    }
 }

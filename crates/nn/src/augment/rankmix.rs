@@ -8,7 +8,7 @@ use milbench_core::{random::Rng, run::Example, spec, task::Label};
 use rand::seq::IndexedRandom;
 use tch::Tensor;
 
-use super::{Objective, Step};
+use super::{Objective, Partner, Step};
 use crate::ops;
 
 pub(super) struct RankMix {
@@ -25,21 +25,22 @@ impl RankMix {
     }
 
     /// A class first, then one of its slides, so that rare classes are partners as often as common ones.
-    fn partner(&self, rng: &mut Rng) -> Example {
+    fn draw(&self, rng: &mut Rng) -> Example {
         *self.classes.choose(rng).and_then(|class| class.choose(rng)).expect("there are training slides")
     }
 }
 
 impl Objective for RankMix {
-    fn loss(&self, step: &mut Step) -> Tensor {
-        let partner = self.partner(&mut step.streams.mix);
-        let lambda = step.mixing_weight(self.options.alpha);
-        let ((a, a_target), (b, b_target)) = (step.load(step.example), step.load(partner));
-        let patch_logits =
-            |bag: &Tensor| step.network.patch_logits(bag).expect("a network for RankMix classifies patches");
-        let mixed = mix([(&a, step.example.label), (&b, partner.label)], lambda, patch_logits);
-        let mixed = step.pass.dropout(mixed, self.options.dropout.0);
-        step.network.loss(&mixed, &a_target.mix(&b_target, lambda), &mut step.pass)
+    fn partner(&self, _: Example, _: u32, rng: &mut Rng) -> Option<Partner> {
+        Some(Partner::weighted(self.draw(rng), self.options.alpha, rng))
+    }
+
+    fn loss(&self, Step { network, own, partner, mut pass }: Step) -> Tensor {
+        let (partner, lambda) = partner.expect("every step has one");
+        let patch_logits = |bag: &Tensor| network.patch_logits(bag).expect("a network for RankMix classifies patches");
+        let mixed = mix([&own, &partner].map(|each| (each.bag.rows(), each.label)), lambda, patch_logits);
+        let mixed = pass.dropout(&mixed, self.options.dropout.0, None);
+        network.loss(&mixed, &own.target.mix(&partner.target, lambda), &mut pass)
     }
 }
 
@@ -67,7 +68,7 @@ mod tests {
     fn the_one_slide_of_a_rare_class_is_half_of_all_partners() {
         let train: Vec<Example> = (0..20).map(|slide| Example { slide, label: usize::from(slide == 7) }).collect();
         let (rankmix, mut rng) = (RankMix::new(spec::RankMix::default(), &train), Key::new(0).rng());
-        let rare = (0..1000).filter(|_| rankmix.partner(&mut rng).slide == 7).count();
+        let rare = (0..1000).filter(|_| rankmix.draw(&mut rng).slide == 7).count();
         assert!((440..560).contains(&rare), "{rare}");
     }
 }

@@ -5,26 +5,25 @@ use milbench_core::{random::Rng, run::Example, spec::Positive};
 use rand::RngExt;
 use tch::Tensor;
 
-use super::{Objective, Plain, Step};
+use super::{Objective, Partner, Plain, Step};
 
 pub struct SlotMixup {
     pub alpha: Positive,
     /// Late mix: earlier epochs are plain.
     pub first_epoch: u32,
+    pub train: Vec<Example>,
 }
 
 impl Objective for SlotMixup {
-    fn loss(&self, step: &mut Step) -> Tensor {
-        if step.epoch < self.first_epoch {
-            return Plain.loss(step);
-        }
-        let pair = [step.example, partner(step.example, step.train, &mut step.streams.mix)];
-        let lambda = step.mixing_weight(self.alpha);
-        let [(a, a_target), (b, b_target)] = pair.map(|example| {
-            let (bag, target) = step.load(example);
-            (step.network.encode(&bag, &mut step.pass), target)
-        });
-        step.network.summary_loss(&a.mix(&b, lambda), &a_target.mix(&b_target, lambda), &mut step.pass)
+    fn partner(&self, example: Example, epoch: u32, rng: &mut Rng) -> Option<Partner> {
+        (epoch >= self.first_epoch).then(|| Partner::weighted(partner(example, &self.train, rng), self.alpha, rng))
+    }
+
+    fn loss(&self, step: Step) -> Tensor {
+        let Step { network, own, partner: Some((partner, lambda)), mut pass } = step else { return Plain.loss(step) };
+        let target = own.target.mix(&partner.target, lambda);
+        let [a, b] = [own.bag, partner.bag].map(|bag| network.encode(bag, &mut pass));
+        network.summary_loss(&a.mix(&b, lambda), &target, &mut pass)
     }
 }
 

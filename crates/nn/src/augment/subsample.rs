@@ -2,11 +2,16 @@
 
 use milbench_core::{random::Rng, spec::Rate};
 
-/// `max(1, ⌊rate·patches⌋)` distinct rows, in stored order.
-pub fn draw(patches: usize, Rate(rate): Rate, rng: &mut Rng) -> Vec<i64> {
+/// `max(1, ⌊rate·patches⌋)`.
+pub fn count(patches: usize, Rate(rate): Rate) -> usize {
     // Without the nudge, 0.29 × 100 would round down to 28.
-    let count = ((rate * patches as f64 + 1e-9) as usize).max(1);
-    let mut rows: Vec<i64> = rand::seq::index::sample(rng, patches, count).into_iter().map(|row| row as i64).collect();
+    ((rate * patches as f64 + 1e-9) as usize).max(1)
+}
+
+/// That many distinct rows, in stored order.
+pub fn draw(patches: usize, rate: Rate, rng: &mut Rng) -> Vec<i64> {
+    let drawn = rand::seq::index::sample(rng, patches, count(patches, rate));
+    let mut rows: Vec<i64> = drawn.into_iter().map(|row| row as i64).collect();
     rows.sort_unstable();
     rows
 }

@@ -1,12 +1,17 @@
 use tch::Tensor;
 
 use super::Linear;
-use crate::{ops, params::Scope};
+use crate::{
+    bag::Bag,
+    ops::{self, Gate, Pooled},
+    params::Scope,
+};
 
-/// The attention of Ilse et al. (2018): `w(tanh(V x) ⊙ sigmoid(U x))` for each patch.
+/// The attention of Ilse et al. (2018): a softmax over the patches of `w(tanh(V x) ⊙ sigmoid(U x))`.
 pub struct GatedAttention {
     v: Linear,
     u: Linear,
+    /// The softmax drops its bias.
     w: Linear,
 }
 
@@ -20,19 +25,13 @@ impl GatedAttention {
         }
     }
 
-    /// `[patches]`, before the softmax.
-    pub fn scores(&self, bag: &Tensor) -> Tensor {
-        self.w.forward(&(self.v.forward(bag).tanh_() * self.u.forward(bag).sigmoid_())).view(-1)
-    }
-
-    /// `[patches]`, summing to 1.
-    pub fn weights(&self, bag: &Tensor) -> Tensor {
-        self.scores(bag).softmax(0, None)
-    }
-
-    /// The attention-weighted mean of the patches, `[dim]`.
-    pub fn pool(&self, bag: &Tensor) -> Tensor {
-        ops::matmul(&self.weights(bag), bag)
+    /// The attention-weighted mean of the features: one, or one for each row of `mask`, which is added to the scores.
+    pub fn pool(&self, bag: &Bag, mask: Option<&Tensor>) -> Pooled {
+        let bag = bag.for_outputs(2 * self.v.outputs());
+        let layers = [&self.v, &self.u].map(|layer| bag.fold(layer));
+        let [v, u] = layers.each_ref().map(|layer| (&layer.weight, layer.bias.as_ref().expect("it has a bias")));
+        let pooled = ops::gated_pool(bag.rows(), Gate { v, u, w: &self.w.weight }, mask);
+        Pooled { rows: bag.stemmed(&pooled.rows), ..pooled }
     }
 
     /// Of [`Self::pool`].

@@ -11,6 +11,13 @@ pub struct Linear {
     pub bias: Option<Tensor>,
 }
 
+/// The clone shares the weights.
+impl Clone for Linear {
+    fn clone(&self) -> Self {
+        Self { weight: self.weight.shallow_clone(), bias: self.bias.as_ref().map(Tensor::shallow_clone) }
+    }
+}
+
 impl Linear {
     /// With a bias, starting as in PyTorch.
     pub fn new(scope: &Scope, inputs: i64, outputs: i64) -> Self {
@@ -30,13 +37,15 @@ impl Linear {
         ops::linear(x, &self.weight, self.bias.as_ref())
     }
 
-    /// `next(self(x))`. With more rows than inputs it is cheaper to multiply the two layers out first.
-    pub fn then(&self, next: &Self, x: &Tensor) -> Tensor {
-        if ops::rows(x) <= ops::width(x) {
-            return next.forward(&self.forward(x));
-        }
-        let bias = self.bias.as_ref().map(|bias| next.forward(bias));
-        ops::linear(x, &ops::matmul(&next.weight, &self.weight), bias.as_ref().or(next.bias.as_ref()))
+    /// The outputs of several layers for one input.
+    pub fn each<const N: usize>(layers: [&Self; N], x: &Tensor) -> [Tensor; N] {
+        ops::linears(x, layers.map(|layer| (&layer.weight, layer.bias.as_ref())))
+    }
+
+    /// `x ↦ self(first(x))`, multiplied out. That pays when x has more rows than columns.
+    pub fn after(&self, first: &Self) -> Self {
+        let bias = first.bias.as_ref().map(|bias| self.forward(bias)).or_else(|| self.clone().bias);
+        Self { weight: ops::matmul(&self.weight, &first.weight), bias }
     }
 
     /// The `N` layers that are stacked in this one's outputs.

@@ -19,7 +19,12 @@ impl LayerNorm {
     }
 
     pub fn forward(&self, x: &Tensor) -> Tensor {
-        ops::layer_norm(x, Some((&self.gain, &self.bias)))
+        ops::layer_norm(x, None, &self.gain, &self.bias)
+    }
+
+    /// `forward(a + b)`.
+    pub fn of_sum(&self, a: &Tensor, b: &Tensor) -> Tensor {
+        ops::layer_norm(a, Some(b), &self.gain, &self.bias)
     }
 
     pub fn macs(&self, rows: i64) -> i64 {

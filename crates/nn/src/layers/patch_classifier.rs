@@ -1,7 +1,7 @@
 use tch::Tensor;
 
 use super::Linear;
-use crate::params::Scope;
+use crate::{bag::Bag, ops, params::Scope};
 
 /// Class logits for every patch, of which only each class's highest is trained. DSMIL and RankMix have one.
 pub struct PatchClassifier(Linear);
@@ -12,19 +12,20 @@ impl PatchClassifier {
     }
 
     /// `[patches, classes]`.
-    pub fn logits(&self, bag: &Tensor) -> Tensor {
-        self.0.forward(bag)
+    pub fn logits(&self, bag: &Bag) -> Tensor {
+        let [logits] = bag.for_outputs(self.0.outputs()).project([&self.0]);
+        logits
     }
 
     /// Each class's top patch, `[classes, dim]`, and its logit for that class, `[classes]`.
-    pub fn top(&self, bag: &Tensor) -> (Tensor, Tensor) {
+    pub fn top(&self, bag: &Bag) -> (Tensor, Tensor) {
         // Scoring the top patches a second time spares the backward pass all the others.
         let best = {
             let _no_grad = tch::no_grad_guard();
-            self.logits(bag).argmax(0, false)
+            ops::top_rows(&self.logits(bag))
         };
-        let patches = bag.index_select(0, &best);
-        let logits = self.logits(&patches).diagonal(0, 0, 1);
+        let patches = bag.select(&best);
+        let logits = self.0.forward(&patches).diagonal(0, 0, 1);
         (patches, logits)
     }
 

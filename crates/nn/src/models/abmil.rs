@@ -13,9 +13,9 @@ use tch::Tensor;
 
 use super::{Entry, Width};
 use crate::{
+    bag::Bag,
     layers::{GatedAttention, Linear},
     model::{MilModel, ModelConfig, Pass, Summary},
-    ops,
     params::Scope,
 };
 
@@ -51,17 +51,17 @@ struct Abmil {
 }
 
 impl MilModel for Abmil {
-    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
-        Summary(vec![self.attention.pool(bag)])
+    fn encode(&self, bag: &Bag, _: &mut Pass) -> Summary {
+        Summary(vec![self.attention.pool(bag, None).rows])
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
-        self.classifier.forward(&summary.0[0])
+        self.classifier.forward(&summary.0[0]).view(-1)
     }
 
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
-        let weights = self.attention.weights(bag);
-        (self.classify(&Summary(vec![ops::matmul(&weights, bag)]), pass), weights)
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
+        let pooled = self.attention.pool(bag, None);
+        (self.classify(&Summary(vec![pooled.rows]), pass), pooled.weights.view(-1))
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -16,10 +16,11 @@ use tch::Tensor;
 
 use super::{Entry, Width};
 use crate::{
+    bag::Bag,
     criterion::Target,
     layers::{Linear, PatchClassifier},
     model::{MilModel, ModelConfig, Pass, Summary},
-    ops,
+    ops::{self, Pooling},
     params::{Init, Scope},
 };
 
@@ -63,17 +64,19 @@ struct Dsmil {
 
 impl Dsmil {
     /// A, `[classes, patches]`, and the summary: `A X`, and the critical patches' logits.
-    fn attend(&self, bag: &Tensor) -> (Tensor, Summary) {
-        let (critical, critical_logits) = self.patches.top(bag);
+    fn attend(&self, bag: &Bag) -> (Tensor, Summary) {
+        let classes = ops::rows(&self.fcc_weight);
+        let bag = bag.for_outputs(2 * classes);
+        let (critical, critical_logits) = self.patches.top(&bag);
         let queries = self.q.forward(&critical) / (self.q.outputs() as f64).sqrt();
-        let attention = ops::linear(&ops::matmul(&queries, &self.q.weight), bag, None).softmax(1, None);
-        let pooled = ops::matmul(&attention, bag);
-        (attention, Summary(vec![pooled, critical_logits]))
+        let probes = bag.fold(&Linear { weight: ops::matmul(&queries, &self.q.weight), bias: None }).weight;
+        let pooled = ops::probe_pool(bag.rows(), &probes, None, Pooling::plain(classes));
+        (pooled.weights, Summary(vec![bag.stemmed(&pooled.rows), critical_logits]))
     }
 }
 
 impl MilModel for Dsmil {
-    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
+    fn encode(&self, bag: &Bag, _: &mut Pass) -> Summary {
         self.attend(bag).1
     }
 
@@ -86,7 +89,7 @@ impl MilModel for Dsmil {
     }
 
     /// The predicted class's row of A.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
         let (attention, summary) = self.attend(bag);
         let logits = self.classify(&summary, pass);
         let scores = attention.index_select(0, &logits.argmax(0, true)).view(-1);

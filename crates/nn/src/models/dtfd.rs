@@ -15,14 +15,15 @@
 use milbench_core::spec::{Count, ModelTraits, Positive};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
 use super::{Entry, Width};
 use crate::{
+    bag::Bag,
     criterion::Target,
     layers::{GatedAttention, Linear},
     model::{Clipping, MilModel, ModelConfig, Pass, Summary},
-    ops,
+    ops::{self, Pooled},
     params::Scope,
 };
 
@@ -93,8 +94,8 @@ struct Dtfd {
 }
 
 impl Dtfd {
-    fn reduced(&self, bag: &Tensor) -> Tensor {
-        self.reduce.as_ref().map_or_else(|| bag.shallow_clone(), |layer| layer.forward(bag).relu_())
+    fn reduced<'a>(&self, bag: &Bag<'a>) -> Option<Bag<'a>> {
+        self.reduce.as_ref().map(|layer| Bag::from(&layer.forward(&bag.features()).relu_()))
     }
 
     fn pseudo_bags(&self, patches: i64) -> i64 {
@@ -102,54 +103,62 @@ impl Dtfd {
     }
 
     /// `[G, patches]`: 0 where the patch is in the pseudo-bag, and -∞ elsewhere.
-    fn deal(&self, bag: &Tensor, pass: &mut Pass) -> Tensor {
-        let patches = ops::rows(bag);
+    fn deal(&self, bag: &Bag, pass: &mut Pass) -> Tensor {
+        let patches = bag.patches();
         let groups = self.pseudo_bags(patches);
         let sizes = (0..groups).map(|group| (group, patches / groups + i64::from(group < patches % groups)));
         let mut mask = vec![f32::NEG_INFINITY; (groups * patches) as usize];
         for (group, patch) in sizes.flat_map(|(group, size)| (0..size).map(move |_| group)).zip(pass.shuffle(patches)) {
             mask[(group * patches + patch) as usize] = 0.0;
         }
-        Tensor::from_slice(&mask).view([groups, patches]).to_device_(bag.device(), Kind::Float, true, false)
+        ops::upload(&mask, bag.rows().device()).view([groups, patches])
     }
 
     /// Each pseudo-bag's most and least positive patch, in turn: `[2G, dim]`.
-    fn extremes(&self, bag: &Tensor, attention: &Tensor, mask: &Tensor) -> Tensor {
+    fn extremes(&self, bag: &Bag, attention: &Tensor, mask: &Tensor) -> Tensor {
         let _no_grad = tch::no_grad_guard();
-        let logits = ops::linear(&self.first.classifier.weight, bag, None) * attention.sum_dim_intlist(0, false, None);
+        let unbiased = Linear { bias: None, ..self.first.classifier.clone() };
+        let [logits] = bag.for_outputs(unbiased.outputs()).project([&unbiased]);
+        let logits = logits.tr().contiguous() * attention.sum_dim_intlist(0, false, None);
         // Log-odds rank as the probability does, and do not round to one value when attention is thin.
         let others = logits.slice(0, 0, -1, 1).logsumexp(0, false);
         let log_odds = logits.select(0, -1) - others;
         let ends = [(mask + &log_odds).argmax(1, false), (mask - &log_odds).argmax(1, false)];
-        bag.index_select(0, &Tensor::stack(&ends, 1).view(-1))
+        bag.select(&Tensor::stack(&ends, 1).view(-1))
+    }
+
+    /// The summary is the distilled rows, and the pseudo-bags' features f.
+    fn distil(&self, bag: &Bag, mask: &Tensor, Pooled { rows: features, weights }: Pooled) -> Summary {
+        let distilled = match self.config.distill {
+            Distill::Afs => features.detach(),
+            Distill::MaxMinS => self.extremes(bag, &weights, mask),
+        };
+        Summary(vec![distilled, features])
     }
 }
 
 impl MilModel for Dtfd {
-    /// The summary is the distilled rows, and the pseudo-bags' features f.
-    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
-        let bag = self.reduced(bag);
-        let mask = self.deal(&bag, pass);
-        let attention = (&mask + self.first.attention.scores(&bag)).softmax(1, None);
-        let features = ops::matmul(&attention, &bag);
-        let distilled = match self.config.distill {
-            Distill::Afs => features.detach(),
-            Distill::MaxMinS => self.extremes(&bag, &attention, &mask),
-        };
-        Summary(vec![distilled, features])
+    fn encode(&self, bag: &Bag, pass: &mut Pass) -> Summary {
+        let (reduced, mask) = (self.reduced(bag), self.deal(bag, pass));
+        let bag = reduced.as_ref().unwrap_or(bag);
+        self.distil(bag, &mask, self.first.attention.pool(bag, Some(&mask)))
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
-        self.second.classifier.forward(&self.second.attention.pool(&summary.0[0]))
+        self.second.classifier.forward(&self.second.attention.pool(&Bag::from(&summary.0[0]), None).rows).view(-1)
     }
 
     fn loss(&self, summary: &Summary, logits: &Tensor, target: &Target) -> Tensor {
         target.loss(&self.first.classifier.forward(&summary.0[1])) + target.loss(logits)
     }
 
-    /// Tier 1's attention over the whole bag.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
-        (self.classify(&self.encode(bag, pass), pass), self.first.attention.weights(&self.reduced(bag)))
+    /// Tier 1's attention over the whole bag, which is pooled as one more pseudo-bag.
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
+        let (reduced, mask) = (self.reduced(bag), self.deal(bag, pass));
+        let (bag, groups) = (reduced.as_ref().unwrap_or(bag), ops::rows(&mask));
+        let Pooled { rows, weights } = self.first.attention.pool(bag, Some(&mask.constant_pad_nd([0, 0, 0, 1])));
+        let pooled = Pooled { rows: rows.narrow(0, 0, groups), weights: weights.narrow(0, 0, groups) };
+        (self.classify(&self.distil(bag, &mask, pooled), pass), weights.get(groups))
     }
 
     fn macs(&self, patches: i64) -> i64 {

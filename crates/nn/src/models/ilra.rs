@@ -16,6 +16,7 @@ use tch::Tensor;
 
 use super::{Entry, Width, check_heads};
 use crate::{
+    bag::Bag,
     layers::{LayerNorm, Linear},
     model::{MilModel, ModelConfig, Pass, Summary},
     ops,
@@ -109,22 +110,30 @@ impl Unit {
         Self { gate, ..Self::ungated(scope, config, query_dim, context_dim) }
     }
 
-    /// q, then the attention's queries, keys and values by head.
-    fn project(&self, queries: &Tensor, context: &Tensor) -> (Tensor, [Tensor; 3]) {
+    /// The output, and the attention's own queries and keys.
+    fn attend(&self, queries: &Bag, context: &Bag) -> (Tensor, [Tensor; 2]) {
         let [in_q, in_k, in_v] = self.in_proj.split();
-        let q = self.fc_q.forward(queries);
-        let projected = [in_q.forward(&q), self.fc_k.then(&in_k, context), self.fc_v.then(&in_v, context)];
-        (q, projected.map(|x| ops::split_heads(&x, self.heads)))
+        let [k, v] = if context.patches() > 2 * self.fc_k.inputs() {
+            context.project([&in_k.after(&self.fc_k), &in_v.after(&self.fc_v)])
+        } else {
+            let [k, v] = context.project([&self.fc_k, &self.fc_v]);
+            [in_k.forward(&k), in_v.forward(&v)]
+        };
+        let (residual, gate) = match &self.gate {
+            Some(gate) => {
+                let [q, gate] = queries.project([&self.fc_q, gate]);
+                (q, Some(gate))
+            }
+            None => (self.fc_q.forward(&queries.features()), None),
+        };
+        let q = in_q.forward(&residual);
+        let out = self.ln0.of_sum(&residual, &self.out_proj.forward(&ops::attention([&q, &k, &v], self.heads, 0)));
+        let out = self.ln1.of_sum(&out, &self.fc_o.forward(&out).relu_());
+        (gate.iter().fold(out, |out, gate| ops::silu_gate(&out, gate)), [q, k])
     }
 
-    fn forward(&self, queries: &Tensor, context: &Tensor) -> Tensor {
-        let (residual, [q, k, v]) = self.project(queries, context);
-        let out = self.ln0.forward(&(residual + self.out_proj.forward(&ops::merge_heads(&ops::attention(&q, &k, &v)))));
-        let out = self.ln1.forward(&(self.fc_o.forward(&out).relu_() + out));
-        match &self.gate {
-            Some(gate) => out * gate.forward(queries).silu(),
-            None => out,
-        }
+    fn forward(&self, queries: &Bag, context: &Bag) -> Bag<'static> {
+        Bag::from(&self.attend(queries, context).0)
     }
 
     fn macs(&self, queries: i64, context: i64) -> i64 {
@@ -154,16 +163,19 @@ struct Ilra {
 }
 
 impl Ilra {
-    fn refine(&self, bag: &Tensor) -> Tensor {
-        self.blocks.iter().fold(bag.shallow_clone(), |x, block| {
-            block.up.forward(&x, &block.down.forward(&block.latent.squeeze_dim(0), &x))
-        })
+    /// What the pooling unit gives.
+    fn pooled(&self, bag: &Bag) -> (Tensor, [Tensor; 2]) {
+        // The first block reads the bag through four layers.
+        let patches = self.blocks.iter().fold(bag.for_outputs(4 * self.classifier.inputs()), |x, block| {
+            block.up.forward(&x, &block.down.forward(&Bag::from(&block.latent.squeeze_dim(0)), &x))
+        });
+        self.pool.attend(&Bag::from(&self.seed.squeeze_dim(0)), &patches)
     }
 }
 
 impl MilModel for Ilra {
-    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
-        Summary(vec![self.pool.forward(&self.seed.squeeze_dim(0), &self.refine(bag))])
+    fn encode(&self, bag: &Bag, _: &mut Pass) -> Summary {
+        Summary(vec![self.pooled(bag).0])
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
@@ -171,11 +183,10 @@ impl MilModel for Ilra {
     }
 
     /// The pooling unit's attention, averaged over heads.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
-        let (seed, patches) = (self.seed.squeeze_dim(0), self.refine(bag));
-        let (_, [q, k, _]) = self.pool.project(&seed, &patches);
-        let logits = self.classify(&Summary(vec![self.pool.forward(&seed, &patches)]), pass);
-        (logits, ops::attention_weights(&q, &k).mean_dim(0, false, None).view(-1))
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
+        let (pooled, [q, k]) = self.pooled(bag);
+        let scores = ops::attention_weights(&q, &k, self.pool.heads).mean_dim(0, false, None).view(-1);
+        (self.classify(&Summary(vec![pooled]), pass), scores)
     }
 
     fn macs(&self, patches: i64) -> i64 {

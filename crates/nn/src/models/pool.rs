@@ -6,6 +6,7 @@ use tch::{Kind, Tensor};
 
 use super::Entry;
 use crate::{
+    bag::Bag,
     layers::Linear,
     model::{MilModel, ModelConfig, Pass, Summary},
     ops,
@@ -34,8 +35,8 @@ struct Pool<const POOLING: bool> {
 }
 
 impl<const POOLING: bool> MilModel for Pool<POOLING> {
-    fn encode(&self, bag: &Tensor, _: &mut Pass) -> Summary {
-        Summary(vec![if POOLING == MAX { bag.amax(0, false) } else { bag.mean_dim(0, false, None) }])
+    fn encode(&self, bag: &Bag, _: &mut Pass) -> Summary {
+        Summary(vec![if POOLING == MAX { bag.max() } else { bag.mean() }])
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
@@ -43,12 +44,13 @@ impl<const POOLING: bool> MilModel for Pool<POOLING> {
     }
 
     /// For max pooling, the share of the features whose maximum a patch supplies.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
-        let patches = ops::rows(bag);
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
+        let patches = bag.patches();
         let scores = if POOLING == MAX {
-            bag.argmax(0, false).bincount(None::<Tensor>, patches).to_kind(Kind::Float) / ops::width(bag)
+            ops::top_rows(&bag.features()).bincount(None::<Tensor>, patches).to_kind(Kind::Float)
+                / self.classifier.inputs()
         } else {
-            Tensor::ones(patches, (Kind::Float, bag.device())) / patches
+            Tensor::ones(patches, (Kind::Float, bag.rows().device())) / patches
         };
         (self.classify(&self.encode(bag, pass), pass), scores)
     }

@@ -24,9 +24,10 @@ use tch::Tensor;
 
 use super::{Entry, Width, check_heads};
 use crate::{
+    bag::Bag,
     layers::{LayerNorm, Linear},
     model::{MilModel, ModelConfig, Pass, Summary},
-    ops,
+    ops::{self, Pooled, Pooling},
     params::{Init, Scope},
 };
 
@@ -130,41 +131,31 @@ struct SlotMil {
 }
 
 impl SlotMil {
-    /// Q, and A as `[heads·slots, patches]`, given X̂.
-    fn attend(&self, standardised: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+    /// Q; what multiplies X̂ in E, as `[heads·slots, dim]`; and what is added.
+    fn probes(&self, pass: &mut Pass) -> [Tensor; 3] {
         let Stage { norm_kv, k, .. } = &self.pool;
-        let [queries, probes, offsets] = pass.shared(&self.pool.inducing, || {
+        pass.shared(&self.pool.inducing, || {
             let (queries, e) = (self.pool.queries(), k.outputs() / self.heads);
             let scaled = ops::split_heads(&(&queries / (e as f64).sqrt()), self.heads);
             let folded = ops::matmul(&scaled, &k.weight.view([self.heads, e, -1])).flatten(0, 1);
             let key_bias = k.bias.as_ref().expect("k has a bias").view([self.heads, e, 1]);
-            let offsets = ops::matmul(&folded, &norm_kv.bias) + ops::matmul(&scaled, &key_bias).view(-1);
-            [queries, folded * &norm_kv.gain, offsets.unsqueeze(1)]
-        });
-        let scores = ops::linear(&probes, standardised, None);
-        let over_slots = |scores: &Tensor, offsets: &Tensor| {
-            let by_head = (scores + offsets).view([-1, self.pool.points(), ops::rows(standardised)]);
-            let shares = by_head.softmax(1, None).flatten(0, 1) + 1e-8;
-            &shares * shares.sum_dim_intlist(1, true, None).reciprocal()
-        };
-        // A softmax over patches drops the offsets, which are the same for every patch.
-        let attention = match self.normalize {
-            Normalize::Patches => scores.softmax(1, None),
-            Normalize::Slots => over_slots(&scores, &offsets),
-            Normalize::Hybrid => {
-                let (scores, offsets) = (scores.chunk(2, 0), offsets.chunk(2, 0));
-                Tensor::cat(&[scores[0].softmax(1, None), over_slots(&scores[1], &offsets[1])], 0)
-            }
-        };
-        (queries, attention)
+            let offsets = ops::linear(&norm_kv.bias, &folded, Some(&ops::matmul(&scaled, &key_bias).view(-1)));
+            [queries, folded * &norm_kv.gain, offsets]
+        })
     }
 
-    /// The slots, and A.
-    fn slots(&self, bag: &Tensor, pass: &mut Pass) -> (Summary, Tensor) {
-        let Stage { norm_kv, v, .. } = &self.pool;
-        let standardised = ops::layer_norm(bag, None);
-        let (queries, attention) = self.attend(&standardised, pass);
-        let pooled = norm_kv.bias.addcmul(&ops::matmul(&attention, &standardised), &norm_kv.gain);
+    /// The slots, and A as `[heads·slots, patches]`.
+    fn slots(&self, bag: &Bag, pass: &mut Pass) -> (Summary, Tensor) {
+        let (Stage { norm_kv, v, .. }, [queries, probes, offsets]) = (&self.pool, self.probes(pass));
+        let (slots, means) = (self.pool.points(), ops::rows(&probes));
+        let rival_means = match self.normalize {
+            Normalize::Patches => 0,
+            Normalize::Hybrid => means / 2,
+            Normalize::Slots => means,
+        };
+        let pooling = Pooling { means, rival_means, rivals: slots, standardise: true };
+        let Pooled { rows, weights: attention } = ops::probe_pool(&bag.features(), &probes, Some(&offsets), pooling);
+        let pooled = norm_kv.bias.addcmul(&rows, &norm_kv.gain);
         // Wv_h times the transposed rows, so that the weight's gradient comes out in the weight's own layout.
         let by_head = |x: &Tensor| x.view([self.heads, -1, v.inputs()]);
         let values = ops::matmul(&by_head(&v.weight), &by_head(&pooled).transpose(1, 2)).flatten(0, 1).tr();
@@ -176,7 +167,7 @@ impl SlotMil {
 
 impl MilModel for SlotMil {
     /// The summary is the slots, `[slots, d]`.
-    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+    fn encode(&self, bag: &Bag, pass: &mut Pass) -> Summary {
         self.slots(bag, pass).0
     }
 
@@ -191,7 +182,7 @@ impl MilModel for SlotMil {
     }
 
     /// A, averaged over heads and slots.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
         let (slots, attention) = self.slots(bag, pass);
         (self.classify(&slots, pass), attention.mean_dim(0, false, None))
     }

@@ -11,15 +11,17 @@
 //!          dropout(out(A1 Z A3 v + conv(v)))
 //! ```
 //!
-//! Only the class token's row of the second layer is ever read, so only that row is computed.
+//! Only the class token's row of the second layer is ever read, so only that row is computed. The zero rows
+//! are never made either: they only dilute the first groups, and take their part of A3's softmax.
 
-use milbench_core::spec::{Fault, Fraction, ModelTraits};
+use milbench_core::spec::{Fault, Fraction, ModelTraits, Precision};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
 
 use super::{Entry, check_heads};
 use crate::{
+    bag::Bag,
     layers::{LayerNorm, Linear},
     model::{MilModel, ModelConfig, Pass, Summary},
     ops,
@@ -85,11 +87,13 @@ fn side(patches: i64) -> i64 {
 
 impl TransMil {
     /// The class token, and all the tokens, as they enter the second layer.
-    fn tokens(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
-        let patches = ops::rows(bag);
+    fn tokens(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
+        let patches = bag.patches();
         let side = side(patches);
-        let tokens = Tensor::cat(&[&self.class_token.squeeze_dim(0), bag, &bag.narrow(0, 0, side * side - patches)], 0);
-        let tokens = pass.dropout(self.first.all_rows(&tokens), self.dropout) + tokens;
+        let features = bag.features();
+        let repeated = features.narrow(0, 0, side * side - patches);
+        let tokens = Tensor::cat(&[&self.class_token.squeeze_dim(0), &features, &repeated], 0);
+        let tokens = pass.dropout(&self.first.all_rows(&tokens), self.dropout, Some(&tokens));
         let [class_token, square] = tokens.split_with_sizes([1, side * side], 0).try_into().expect("two parts");
         let square = self.position.forward(&square.view([side, side, -1]), pass).flatten(0, 1);
         let tokens = Tensor::cat(&[&class_token, &square], 0);
@@ -97,15 +101,15 @@ impl TransMil {
     }
 
     /// The class token after the second layer, and its attention there.
-    fn attend(&self, bag: &Tensor, pass: &mut Pass) -> (Summary, Tensor) {
+    fn attend(&self, bag: &Bag, pass: &mut Pass) -> (Summary, Tensor) {
         let (class_token, tokens) = self.tokens(bag, pass);
-        let (update, attention) = self.second.first_row(&tokens);
-        (Summary(vec![class_token + pass.dropout(update, self.dropout)]), attention)
+        let (update, attention) = self.second.first_row(&class_token, &tokens);
+        (Summary(vec![pass.dropout(&update, self.dropout, Some(&class_token))]), attention)
     }
 }
 
 impl MilModel for TransMil {
-    fn encode(&self, bag: &Tensor, pass: &mut Pass) -> Summary {
+    fn encode(&self, bag: &Bag, pass: &mut Pass) -> Summary {
         self.attend(bag, pass).0
     }
 
@@ -114,9 +118,9 @@ impl MilModel for TransMil {
     }
 
     /// The class token's attention in the second layer, averaged over heads, without its negative part.
-    fn explain(&self, bag: &Tensor, pass: &mut Pass) -> (Tensor, Tensor) {
+    fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
         let (summary, attention) = self.attend(bag, pass);
-        let scores = attention.mean_dim(0, false, None).narrow(0, 1, ops::rows(bag)).relu();
+        let scores = attention.mean_dim(0, false, None).narrow(0, 1, bag.patches()).relu();
         let scores = &scores + scores.sum(None).eq(0.0);
         (self.classify(&summary, pass), &scores / scores.sum(None))
     }
@@ -139,14 +143,15 @@ impl Position {
         }))
     }
 
-    /// All three read the same image, so they add up to one convolution.
+    /// All three read the same image, so they and the image itself add up to one convolution.
     fn forward(&self, image: &Tensor, pass: &mut Pass) -> Tensor {
         let [(large, large_bias), (middle, middle_bias), (small, small_bias)] = &self.0;
         let [kernel, bias] = pass.shared(large, || {
             let grown = |kernel: &Tensor| kernel.constant_pad_nd([1; 4]);
-            [large + grown(&(middle + grown(small))), large_bias + middle_bias + small_bias]
+            let identity = Tensor::ones([1, 1], (large.kind(), large.device()));
+            [large + grown(&(middle + grown(&(small + grown(&identity))))), large_bias + middle_bias + small_bias]
         });
-        ops::depthwise_conv(image, &kernel, Some(&bias)) + image
+        ops::depthwise_conv(image, &kernel, &bias)
     }
 
     fn macs(&self, pixels: i64) -> i64 {
@@ -175,56 +180,43 @@ impl Nystrom {
         }
     }
 
+    /// The number of zero rows.
     fn padding(&self, tokens: i64) -> i64 {
         (-tokens).rem_euclid(self.landmarks)
     }
 
-    /// U, and the number of zero rows in front of it.
-    fn padded(&self, tokens: &Tensor) -> (Tensor, i64) {
-        let padding = self.padding(ops::rows(tokens));
-        (self.norm.forward(tokens).constant_pad_nd([0, 0, padding, 0]), padding)
-    }
-
-    fn group_means(&self, rows: &Tensor) -> Tensor {
-        rows.view([self.landmarks, -1, ops::width(rows)]).mean_dim(1, false, None)
+    /// q̃, k̃ and Z. The projections have no bias, so U is averaged first.
+    fn landmarks(&self, u: &Tensor, [to_q, to_k, _]: &[Linear; 3]) -> (Tensor, Tensor, PseudoInverse) {
+        let [q_means, k_means] =
+            Linear::each([to_q, to_k], &ops::group_means(u, self.landmarks, self.padding(ops::rows(u))));
+        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means, HEADS));
+        (q_means, k_means, inverse)
     }
 
     fn all_rows(&self, tokens: &Tensor) -> Tensor {
-        let (u, padding) = self.padded(tokens);
-        let [q, k, v] = self.qkv.split().map(|layer| layer.forward(&u));
-        let filters = self.conv.repeat_interleave_self_int(ops::width(&v) / HEADS, 0, None);
-        let residual = ops::depthwise_conv(&v.unsqueeze(1), &filters, None).squeeze_dim(1);
-
-        let (q_means, k_means) = (self.group_means(&q), self.group_means(&k));
-        let [q, k, v, q_means, k_means] = [q, k, v, q_means, k_means].map(|x| ops::split_heads(&x, HEADS));
-        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means));
-        let values = inverse.times(&ops::attention(&q_means, &k, &v));
-        let output = ops::merge_heads(&ops::attention(&q, &k_means, &values)) + residual;
-        self.out.forward(&output.slice(0, padding, None, 1))
+        let (u, layers) = (self.norm.forward(tokens), self.qkv.split());
+        let (q_means, k_means, inverse) = self.landmarks(&u, &layers);
+        let [q, k, v] = Linear::each(layers.each_ref(), &u);
+        let values = ops::attention([&q_means, &k, &v], HEADS, self.padding(ops::rows(&u)));
+        let values = ops::merge_heads(&inverse.times(&ops::split_heads(&values, HEADS)));
+        let attended = ops::attention([&q, &k_means, &values], HEADS, 0);
+        let filters = self.conv.transpose(2, 3).repeat_interleave_self_int(ops::width(&v) / HEADS, 0, None);
+        self.out.forward(&ops::depthwise_conv(&v.unsqueeze(0), &filters, &attended.unsqueeze(0)).squeeze_dim(0))
     }
 
-    /// That row of `A1 Z A3`: `[heads, rows of U]`.
-    fn attention_of_row(&self, u: &Tensor, row: i64, [to_q, to_k, _]: &[Linear; 3]) -> Tensor {
-        let k = to_k.forward(u);
-        let (q_means, k_means) = (to_q.forward(&self.group_means(u)), self.group_means(&k));
-        let [q, k, q_means, k_means] =
-            [to_q.forward(&u.narrow(0, row, 1)), k, q_means, k_means].map(|x| ops::split_heads(&x, HEADS));
-        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means));
-        let landmark_weights = inverse.after(&ops::attention_weights(&q, &k_means));
-        ops::matmul(&landmark_weights, &ops::attention_weights(&q_means, &k)).squeeze_dim(1)
-    }
-
-    /// Row 0 of [`Self::all_rows`], and its attention to the tokens in each head.
+    /// Row 0 of [`Self::all_rows`], and its attention to the tokens in each head, which is its row of `A1 Z A3`.
     /// Attention and convolution both weigh the rows of U, so U is pooled, then projected.
-    fn first_row(&self, tokens: &Tensor) -> (Tensor, Tensor) {
-        let (u, row) = self.padded(tokens);
-        let layers = self.qkv.split();
+    fn first_row(&self, first: &Tensor, tokens: &Tensor) -> (Tensor, Tensor) {
+        let (u, layers, count) = (self.norm.forward(tokens), self.qkv.split(), ops::rows(tokens));
+        let ((q_means, k_means, inverse), [to_q, to_k, to_v]) = (self.landmarks(&u, &layers), &layers);
+        let q = to_q.forward(&self.norm.forward(first));
+        let blend = inverse.after(&ops::attention_weights(&q, &k_means, HEADS)).squeeze_dim(1);
+        let attention = ops::blended_attention(&blend, &q_means, &to_k.forward(&u), self.padding(count));
         let reach = CONV_TAPS / 2;
-        let taps = self.conv.view([HEADS, CONV_TAPS]).constant_pad_nd([row - reach, ops::rows(&u) - 1 - row - reach]);
-        let attention = self.attention_of_row(&u, row, &layers);
+        let taps = self.conv.view([HEADS, CONV_TAPS]).constant_pad_nd([-reach, count - 1 - reach]);
         let pooled = ops::matmul(&(&attention + taps), &u);
-        let values = ops::matmul(&layers[2].weight.view([HEADS, -1, ops::width(&u)]), &pooled.unsqueeze(2));
-        (self.out.forward(&values.view([1, -1])), attention.narrow(1, row, ops::rows(tokens)))
+        let values = ops::matmul(&to_v.weight.view([HEADS, -1, ops::width(&u)]), &pooled.unsqueeze(2));
+        (self.out.forward(&values.view([1, -1])), attention)
     }
 
     fn macs(&self, tokens: i64) -> i64 {
@@ -241,20 +233,27 @@ impl Nystrom {
 /// Z is never formed. In terms of the residual `R = 1 − A Z`, a step multiplies Z by `1 + R + R² + R³/4` and turns R
 /// into `R² (3R + R²)/4`. The six factors are symmetric and commute, so they can be applied one by one to a thin
 /// matrix. That takes 11 square products where the iteration takes 24.
+///
+/// It is always float32: R is raised to the power 4⁶, and rounding must not lift an eigenvalue above 1.
 struct PseudoInverse {
     start: Tensor,
     residuals: Vec<Tensor>,
+}
+
+fn in_float32<T>(work: impl FnOnce() -> T) -> T {
+    ops::in_precision(Precision::Fp32, work)
 }
 
 impl PseudoInverse {
     fn new(a: &Tensor) -> Self {
         // c is the largest row sum, which is 1, times the largest column sum of any head.
         let start = (a * a.sum_dim_intlist(1, false, None).max().reciprocal()).transpose(1, 2);
-        let mut residuals = vec![ops::add_matmul(&Tensor::eye(ops::width(a), (a.kind(), a.device())), -1.0, a, &start)];
+        let identity = Tensor::eye(ops::width(a), (a.kind(), a.device())).expand_as(a);
+        let mut residuals = vec![in_float32(|| ops::add_matmul(&identity, -1.0, a, &start))];
         for step in 1..INVERSE_ITERATIONS as usize {
             let residual = &residuals[step - 1];
-            let square = ops::matmul(residual, residual);
-            residuals.push(ops::matmul(&square, &residual.lerp(&square, 0.25)));
+            let square = in_float32(|| ops::matmul(residual, residual));
+            residuals.push(in_float32(|| ops::matmul(&square, &residual.lerp(&square, 0.25))));
         }
         Self { start, residuals }
     }
@@ -270,12 +269,12 @@ impl PseudoInverse {
 
     /// `Z B`.
     fn times(&self, b: &Tensor) -> Tensor {
-        ops::matmul(&self.start, &self.factors_times(b))
+        in_float32(|| ops::matmul(&self.start, &self.factors_times(b)))
     }
 
     /// `B Z`.
     fn after(&self, b: &Tensor) -> Tensor {
-        self.factors_times(&ops::matmul(b, &self.start).transpose(1, 2)).transpose(1, 2)
+        in_float32(|| self.factors_times(&ops::matmul(b, &self.start).transpose(1, 2)).transpose(1, 2))
     }
 }
 
@@ -298,7 +297,10 @@ mod tests {
         for count in [2, 17, 50, 64, 65, 290] {
             let tokens = Init::Normal(1.0).draw(&[count, 128], Key::new(0));
             assert!(
-                relative_error(&layer.first_row(&tokens).0, &layer.all_rows(&tokens).narrow(0, 0, 1)) < 1e-4,
+                relative_error(
+                    &layer.first_row(&tokens.narrow(0, 0, 1), &tokens).0,
+                    &layer.all_rows(&tokens).narrow(0, 0, 1)
+                ) < 1e-4,
                 "{count}"
             );
         }

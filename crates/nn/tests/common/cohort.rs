@@ -8,7 +8,7 @@ use milbench_core::{
     store::RunFolder,
 };
 use milbench_data::FeatureStore;
-use milbench_nn::{Bags, Keeping, Trainer};
+use milbench_nn::{Bags, Keeping, Next, Status, Trainer};
 use rand::RngExt;
 use rand_distr::StandardNormal;
 use serde_json::Value;
@@ -19,6 +19,10 @@ pub const DIM: usize = 16;
 pub struct Planted {
     pub classes: usize,
     pub values: Vec<Vec<f32>>,
+    /// Bytes of bags that stay on the device.
+    pub room: u64,
+    /// Whether runs pause after each epoch.
+    pub pauses: bool,
 }
 
 impl Planted {
@@ -29,7 +33,7 @@ impl Planted {
             let shift = |index: usize| if index % (4 * DIM) == slide % classes { 6.0 } else { 0.0 };
             (0..patches(slide) * DIM).map(|index| rng.sample::<f32, _>(StandardNormal) + shift(index)).collect()
         };
-        Self { classes, values: (0..slides).map(bag).collect() }
+        Self { classes, values: (0..slides).map(bag).collect(), room: u64::MAX, pauses: false }
     }
 
     /// Half the slides train, a quarter validate and a quarter are tested.
@@ -58,19 +62,22 @@ impl Planted {
             Tensor::from_slice(values).view([-1, DIM as i64]).write_npy(&path).unwrap();
             (slide.to_string(), store.convert(&path).unwrap().bag.unwrap())
         });
-        let bags = Bags::map(&stored.collect::<Vec<_>>()).unwrap();
+        let bags = Bags::open(&stored.collect::<Vec<_>>(), super::device(), self.room).unwrap();
         let keeping = Keeping {
             folder: RunFolder(kept.join("run")),
             pretraining: run.settings.pretraining().map(|_| RunFolder(kept.join("pretraining"))),
             checkpoint_every: if limit == u32::MAX { Duration::MAX } else { Duration::ZERO },
         };
-        let (trainer, mut epochs) = (Trainer::new(&bags, run, super::device())?, 0);
-        let trained = trainer.train(&keeping, &mut |status| {
+        let (trainer, mut epochs) = (Trainer::new(&bags, run)?, 0);
+        let mut watch = |status: Status| {
             epochs += u32::from(status.was_trained);
             if epochs == limit {
                 std::panic::resume_unwind(Box::new(()));
             }
-        })?;
+            if self.pauses { Next::Pause } else { Next::GoOn }
+        };
+        let trained =
+            std::iter::repeat_with(|| trainer.train(&keeping, &mut watch)).find_map(Result::transpose).unwrap()?;
         Ok((trainer.test(&trained, run.settings.monte_carlo(), &mut || {})?, epochs))
     }
 

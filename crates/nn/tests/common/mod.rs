@@ -23,7 +23,9 @@ use tch::Tensor;
 pub fn device() -> Device {
     device::prepare_process(1);
     let request: Request = std::env::var("MILBENCH_TEST_DEVICE").as_deref().unwrap_or("cpu").parse().unwrap();
-    request.resolve().unwrap()[0]
+    let device = request.resolve().unwrap()[0];
+    device::prepare_thread(device);
+    device
 }
 
 /// Found from the working directory, so that a test program also runs on a machine that did not build it.

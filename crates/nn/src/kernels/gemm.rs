@@ -1,0 +1,261 @@
+//! The matrix product: how its operands are cut into blocks and laid out for [`Tile`].
+//!
+//! A BLAS copies both operands into its own layout on every call. On a small bag that costs more than the
+//! arithmetic, so operands are read in place where they can be. bfloat16 is rounded to while copying, so that tensors
+//! and sums stay float32.
+
+use std::arch::x86_64::*;
+
+use milbench_core::spec::Precision;
+
+use super::{
+    lanes::{LANES, Lanes, all},
+    matrix::{Matrix, Scratch, blocks},
+    threads,
+    tile::{self, Tile, WIDTH, prefetch},
+};
+use crate::ops::{charged, rounds};
+
+/// Values of `b` that are held in the second-level cache.
+const PACKED: usize = 128 << 10;
+/// The longest run of the summed axis, and the rows of `a` that are prepared at once.
+const DEPTH: usize = 512;
+const STRIP: usize = 96;
+/// Patches that are taken at once, when they are the rows of the result and when they are summed over.
+const TALL: usize = 768;
+const DEEP: usize = 256;
+
+/// `addend + scale·a·b`, not yet computed.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Product<'a> {
+    a: Matrix<'a>,
+    b: Matrix<'a>,
+    scale: f32,
+    addend: Option<Matrix<'a>>,
+    rounded: bool,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn times(self, b: Self, precision: Precision) -> Product<'a> {
+        assert_eq!(self.columns, b.rows);
+        let rounded = rounds(precision, [self.rows, self.columns, b.columns].map(|side| side as i64));
+        Product { a: self, b, scale: 1.0, addend: None, rounded }
+    }
+}
+
+impl<'a> Product<'a> {
+    pub fn scaled(self, scale: f32) -> Self {
+        Self { scale, ..self }
+    }
+
+    pub fn plus(self, addend: Option<Matrix<'a>>) -> Self {
+        Self { addend, ..self }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    pub fn add_to(self, out: Matrix<'a>) {
+        self.plus(Some(out)).write(out);
+    }
+
+    /// `out` and any addend have one layout.
+    #[target_feature(enable = "avx512f")]
+    pub fn write(self, out: Matrix<'a>) {
+        let Self { a, b, addend, .. } = self;
+        assert_eq!((out.rows, out.columns), (a.rows, b.columns));
+        if !out.is_row_major() {
+            return Self { a: b.t(), b: a.t(), addend: addend.map(Matrix::t), ..self }.write(out.t());
+        }
+        let work = a.rows * a.columns * b.columns;
+        let compute = || {
+            if a.rows >= b.columns {
+                threads::split(a.rows, work, |rows| self.rows_in(&rows).streamed(out.rows_in(&rows)))
+            } else {
+                threads::split(b.columns, work, |columns| self.columns_in(&columns).streamed(out.columns_in(&columns)))
+            }
+        };
+        // Only a backward pass is counted here; in a forward pass the operation has taken the count over.
+        charged(|| work as i64, compute);
+    }
+
+    fn rows_in(self, rows: &std::ops::Range<usize>) -> Self {
+        Self { a: self.a.rows_in(rows), addend: self.addend.map(|addend| addend.rows_in(rows)), ..self }
+    }
+
+    fn columns_in(self, columns: &std::ops::Range<usize>) -> Self {
+        Self { b: self.b.columns_in(columns), addend: self.addend.map(|addend| addend.columns_in(columns)), ..self }
+    }
+
+    /// A run of the summed axis. All but the first add to `out`.
+    fn terms_in(self, terms: &std::ops::Range<usize>, out: Matrix<'a>) -> Self {
+        let addend = if terms.start == 0 { self.addend } else { Some(out) };
+        Self { a: self.a.columns_in(terms), b: self.b.rows_in(terms), addend, ..self }
+    }
+
+    /// Goes along the bag, if an axis is as long as one, while the next patches are fetched.
+    #[target_feature(enable = "avx512f")]
+    fn streamed(self, out: Matrix<'a>) {
+        let Self { a, b, .. } = self;
+        match a.rows.max(a.columns).max(b.columns) {
+            longest if longest <= 2 * TALL => self.by_cheapest_way(out),
+            longest if longest == a.rows => blocks(longest, TALL).for_each(|rows| {
+                prefetch([a.rows_after(&rows)]);
+                self.rows_in(&rows).by_cheapest_way(out.rows_in(&rows));
+            }),
+            longest if longest == a.columns => blocks(longest, DEEP << u8::from(self.rounded)).for_each(|terms| {
+                prefetch([b.rows_after(&terms), a.t().rows_after(&terms)]);
+                self.terms_in(&terms, out).by_cheapest_way(out);
+            }),
+            longest => blocks(longest, TALL).for_each(|columns| {
+                prefetch([b.t().rows_after(&columns)]);
+                self.columns_in(&columns).by_cheapest_way(out.columns_in(&columns));
+            }),
+        }
+    }
+
+    /// Tiles need the rows of `b` side by side. If they are not, and `a` is small, there are other ways than to turn `b`.
+    #[target_feature(enable = "avx512f")]
+    fn by_cheapest_way(self, out: Matrix<'a>) {
+        let Self { a, b, addend, .. } = self;
+        if !(a.is_row_major() && b.t().is_row_major()) {
+            return self.by_tiles(out);
+        }
+        // In turns of the two multiply-add units. Turning a vector takes about eight.
+        let (m, k, n, vectors) = (a.rows, a.columns, b.columns, |values: usize| values.div_ceil(LANES));
+        let plain = k * vectors(n) * (8 + m);
+        let swapped = (k + n) * vectors(m) * 8 + k * n * vectors(m);
+        let dots = if self.rounded { usize::MAX } else { m * n * (vectors(k) * 3 / 2 + 10) };
+        if dots < plain.min(swapped) {
+            self.by_dots(out);
+        } else if swapped < plain {
+            let [turned, back] = [Scratch::new(n, m), Scratch::new(m, n)];
+            Product { a: b.t(), b: a.t(), addend: None, ..self }.by_tiles(turned.all());
+            let Some(addend) = addend else {
+                out.copy_from(turned.all().t());
+                return;
+            };
+            for (row, product) in back.all().copy_from(turned.all().t()).each_row().enumerate() {
+                out.row(row).write(|at| product.get(at) + addend.row(row).get(at));
+            }
+        } else {
+            self.by_tiles(out);
+        }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    fn by_dots(self, out: Matrix<'a>) {
+        const AT_ONCE: usize = 8;
+        let Self { a, b, scale, addend, .. } = self;
+        let (few, many, addend, out) =
+            if a.rows <= b.columns { (a, b.t(), addend, out) } else { (b.t(), a, addend.map(Matrix::t), out.t()) };
+        for group in blocks(many.rows, AT_ONCE) {
+            let others: [_; AT_ONCE] = std::array::from_fn(|index| many.row((group.start + index).min(group.end - 1)));
+            for (index, row) in few.each_row().enumerate() {
+                let mut sums = [all(0.0); AT_ONCE];
+                for at in row.places() {
+                    for (sum, other) in sums.iter_mut().zip(others) {
+                        *sum = row.get(at).mul_add(other.get(at), *sum);
+                    }
+                }
+                for (other, sum) in group.clone().zip(sums) {
+                    out.put(index, other, addend.map_or(0.0, |addend| addend.at(index, other)) + scale * sum.sum());
+                }
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    fn by_tiles(self, out: Matrix<'a>) {
+        let Self { a, b, rounded, .. } = self;
+        let in_place = !rounded && b.is_row_major() && (a.rows <= 48 || b.rows * b.row_step <= PACKED / 4);
+        // A wide `b` that is read once goes a few rows at a time, which the processor can prefetch.
+        let most = if in_place && b.rows * b.columns > PACKED / 4 { 32 } else { DEPTH << u8::from(rounded) };
+        let depth = a.columns.div_ceil(a.columns.div_ceil(most)).next_multiple_of(2);
+        let width = if in_place { b.columns } else { (PACKED << u8::from(rounded)) / depth / WIDTH * WIDTH };
+        for terms in blocks(a.columns, depth) {
+            for columns in blocks(b.columns, width) {
+                self.terms_in(&terms, out).columns_in(&columns).block(in_place, out.columns_in(&columns));
+            }
+        }
+    }
+
+    /// For a `b` that fits the cache.
+    #[target_feature(enable = "avx512f")]
+    fn block(self, in_place: bool, out: Matrix<'a>) {
+        let Self { a, b, scale, addend, rounded } = self;
+        let depth = if rounded { a.columns.div_ceil(2) } else { a.columns };
+        let panels = blocks(b.columns, WIDTH);
+        let packed = (!in_place).then(|| Scratch::new(b.columns.div_ceil(WIDTH) * depth, WIDTH));
+        let panel = |columns: &std::ops::Range<usize>| match &packed {
+            None => b.columns_in(columns),
+            Some(packed) => {
+                let start = columns.start / WIDTH * depth;
+                packed.all().part(&(start..start + depth), &(0..columns.len()))
+            }
+        };
+        if !in_place {
+            panels.clone().for_each(|columns| lay_out(b.columns_in(&columns), rounded, panel(&columns)));
+        }
+        // A column-major `a` takes a cache line for each term, which is too many if it is read again and again.
+        let copies_a = rounded || (!a.is_row_major() && b.columns > WIDTH && depth > 64);
+        let copy = copies_a.then(|| Scratch::new(STRIP.min(a.rows), depth));
+        for rows in blocks(a.rows, STRIP) {
+            let strip = copy.as_ref().map_or(a.rows_in(&rows), |copy| copy.corner(rows.len(), depth));
+            if copies_a {
+                lay_out(a.rows_in(&rows).t(), rounded, strip.t());
+            }
+            let height = rows.len().div_ceil(rows.len().div_ceil(tile::height(b.columns)));
+            for within in blocks(rows.len(), height) {
+                let (a, rows) = (strip.rows_in(&within), rows.start + within.start..rows.start + within.end);
+                for columns in panels.clone() {
+                    let (addend, out) = (addend.map(|addend| addend.part(&rows, &columns)), out.part(&rows, &columns));
+                    Tile { a, b: panel(&columns), paired: rounded, scale, addend, out }.compute();
+                }
+            }
+        }
+    }
+}
+
+/// Copies `from`, whose rows are the terms of a sum, into the layout of `to`. If `rounded`, two rows make one.
+#[target_feature(enable = "avx512f")]
+fn lay_out(from: Matrix, rounded: bool, to: Matrix) {
+    if !rounded {
+        _ = if to.is_row_major() { to.copy_from(from) } else { to.t().copy_from(from.t()) };
+    } else if from.is_row_major() == to.is_row_major() {
+        assert!(is_x86_feature_detected!("avx512bf16"));
+        // SAFETY: just checked, and AVX-512 BF16 comes with BW.
+        unsafe { pair_up(from, to) };
+    } else {
+        let sides = if from.is_row_major() { [to.rows, to.columns] } else { [to.columns, to.rows] };
+        let pairs = Scratch::new(sides[0], sides[1]);
+        let pairs = if from.is_row_major() { pairs.all() } else { pairs.all().t() };
+        assert!(is_x86_feature_detected!("avx512bf16"));
+        // SAFETY: as above.
+        unsafe { pair_up(from, pairs) };
+        lay_out(pairs, false, to);
+    }
+}
+
+/// Rounds to bfloat16, and puts each two rows' values together in one row of `to`, which has the same layout.
+#[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
+fn pair_up(from: Matrix, to: Matrix) {
+    // SAFETY: all three are 64 bytes, of any bits.
+    let rounded = |low: Lanes, high: Lanes| unsafe {
+        std::mem::transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high.0, low.0))
+    };
+    if from.is_row_major() {
+        let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        let riffle = _mm512_or_si512(lanes, _mm512_slli_epi32::<16>(_mm512_add_epi32(lanes, _mm512_set1_epi32(16))));
+        for (pair, to) in to.each_row().enumerate() {
+            let (even, odd) = (from.row(2 * pair), (2 * pair + 1 < from.rows).then(|| from.row(2 * pair + 1)));
+            to.write(|at| {
+                let both = rounded(even.get(at), odd.map_or(all(0.0), |odd| odd.get(at)));
+                Lanes(_mm512_castsi512_ps(_mm512_permutexvar_epi16(riffle, both)))
+            });
+        }
+    } else {
+        for (from, to) in from.t().each_row().zip(to.t().each_row()) {
+            to.write(|at| Lanes(_mm512_castsi512_ps(rounded(from.get(2 * at), from.get(2 * at + LANES)))));
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The two ways in which [`pool`] scores patches.
+
+use milbench_core::spec::Precision;
+use tch::Tensor;
+
+use super::{
+    lanes::all,
+    matrix::{Matrix, Scratch, blank, by_rows},
+    pool::{Block, Scorer, pool},
+};
+use crate::ops::{Gate, Pooled, Pooling};
+
+/// Probes and their offsets.
+struct Probes([Tensor; 2]);
+
+#[target_feature(enable = "avx512f")]
+pub fn probe_pool(
+    bag: &Tensor,
+    probes: &Tensor,
+    offsets: Option<&Tensor>,
+    pooling: Pooling,
+    precision: Precision,
+) -> Pooled {
+    let or_zeros = offsets.map_or_else(|| Tensor::zeros([pooling.means], tch::kind::FLOAT_CPU), by_rows);
+    pool(bag, Probes([by_rows(probes), or_zeros]), &[Some(probes), offsets], pooling, precision)
+}
+
+impl Scorer for Probes {
+    type Views<'a> = [Matrix<'a>; 2];
+
+    fn views(&self) -> Self::Views<'_> {
+        self.0.each_ref().map(Matrix::of)
+    }
+
+    fn shapes(&self) -> Vec<Vec<usize>> {
+        let [probes, _] = self.views();
+        vec![vec![probes.rows, probes.columns], vec![probes.rows]]
+    }
+
+    fn work(&self) -> usize {
+        self.views()[0].rows
+    }
+
+    #[target_feature(enable = "avx512f")]
+    unsafe fn score([probes, offsets]: Self::Views<'_>, block: Block, scores: Matrix) {
+        probes.times(block.rows.t(), block.precision).write(scores);
+        for (mean, row) in scores.each_row().enumerate() {
+            let offset = all(offsets.at(0, mean));
+            row.write(|at| row.get(at) + offset);
+        }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    unsafe fn differentiate(
+        [probes, _]: Self::Views<'_>,
+        block: Block,
+        of_scores: Matrix,
+        sums: &[Matrix],
+        of_block: Option<Matrix>,
+    ) {
+        of_scores.times(block.rows, block.precision).add_to(sums[0]);
+        for (mean, row) in of_scores.each_row().enumerate() {
+            sums[1].put(0, mean, sums[1].at(0, mean) + row.total(|at| row.get(at)));
+        }
+        of_block.into_iter().for_each(|of_block| of_scores.t().times(probes, block.precision).add_to(of_block));
+    }
+}
+
+struct Gated {
+    /// V, U, their biases, and w.
+    parameters: [Tensor; 5],
+    mask: Option<Tensor>,
+    /// Each patch's `tanh(V x)` and `sigmoid(U x)`, if there will be a backward pass.
+    kept: Option<Tensor>,
+}
+
+#[target_feature(enable = "avx512f")]
+pub fn gated_pool(bag: &Tensor, gate: Gate, mask: Option<&Tensor>, pooling: Pooling, precision: Precision) -> Pooled {
+    let parameters = [gate.v.0, gate.u.0, gate.v.1, gate.u.1, gate.w];
+    let is_trained = parameters.into_iter().chain([bag]).any(crate::shim::wants_gradient);
+    let kept = is_trained.then(|| blank(&[Matrix::of(bag).rows, 2 * gate.w.numel()]));
+    let scorer = Gated { parameters: parameters.map(by_rows), mask: mask.map(by_rows), kept };
+    pool(bag, scorer, &parameters.map(Some), pooling, precision)
+}
+
+fn halves(both: Matrix) -> [Matrix; 2] {
+    [0..both.columns / 2, both.columns / 2..both.columns].map(|half| both.columns_in(&half))
+}
+
+impl Scorer for Gated {
+    type Views<'a> = ([Matrix<'a>; 5], Option<Matrix<'a>>, Option<Matrix<'a>>);
+
+    fn views(&self) -> Self::Views<'_> {
+        (
+            self.parameters.each_ref().map(Matrix::of),
+            self.mask.as_ref().map(Matrix::of),
+            self.kept.as_ref().map(Matrix::of),
+        )
+    }
+
+    fn shapes(&self) -> Vec<Vec<usize>> {
+        self.parameters.iter().map(|tensor| tensor.size().into_iter().map(|size| size as usize).collect()).collect()
+    }
+
+    fn work(&self) -> usize {
+        2 * self.parameters[4].numel()
+    }
+
+    #[target_feature(enable = "avx512f")]
+    unsafe fn score(([v, u, v_bias, u_bias, w], mask, kept): Self::Views<'_>, block: Block, scores: Matrix) {
+        let (Block { patches, rows, precision }, w) = (block, w.row(0));
+        let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
+        let ([tanh, sigmoid], own) =
+            (halves(kept.map_or(scratch[0].all(), |kept| kept.rows_in(patches))), scratch[1].all());
+        rows.times(v.t(), precision).plus(Some(v_bias.repeated(rows.rows))).write(tanh);
+        rows.times(u.t(), precision).plus(Some(u_bias.repeated(rows.rows))).write(sigmoid);
+        for (patch, (tanh, sigmoid)) in tanh.each_row().zip(sigmoid.each_row()).enumerate() {
+            let score = w.total(|at| {
+                let (t, s) = (tanh.get(at).tanh(), sigmoid.get(at).sigmoid());
+                tanh.set(at, t);
+                sigmoid.set(at, s);
+                t * s * w.get(at)
+            });
+            own.put(0, patch, score);
+        }
+        for (mean, row) in scores.each_row().enumerate() {
+            let mask = mask.map(|mask| mask.columns_in(patches).row(mean));
+            row.write(|at| own.row(0).get(at) + mask.map_or(all(0.0), |mask| mask.get(at)));
+        }
+    }
+
+    #[target_feature(enable = "avx512f")]
+    unsafe fn differentiate(
+        ([v, u, .., w], _, kept): Self::Views<'_>,
+        block: Block,
+        of_scores: Matrix,
+        sums: &[Matrix],
+        of_block: Option<Matrix>,
+    ) {
+        let (Block { patches, rows, precision }, w, of_w) = (block, w.row(0), sums[4].row(0));
+        let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
+        let (of_inputs, of_own) = (halves(scratch[0].all()), scratch[1].all().fill(0.0));
+        of_scores.add_rows_to(of_own);
+        let [tanh, sigmoid] = halves(kept.expect("it was kept").rows_in(patches));
+        for patch in 0..rows.rows {
+            let (of_score, [tanh, sigmoid, of_v, of_u]) =
+                (all(of_own.at(0, patch)), [tanh, sigmoid, of_inputs[0], of_inputs[1]].map(|all| all.row(patch)));
+            of_w.write(|at| {
+                let (t, s) = (tanh.get(at), sigmoid.get(at));
+                let of_tanh = of_score * w.get(at) * s;
+                of_v.set(at, of_tanh * (all(1.0) - t * t));
+                of_u.set(at, of_tanh * t * (all(1.0) - s));
+                (t * s).mul_add(of_score, of_w.get(at))
+            });
+        }
+        for (layer, (weight, of_input)) in [v, u].into_iter().zip(of_inputs).enumerate() {
+            of_input.t().times(rows, precision).add_to(sums[layer]);
+            of_input.add_rows_to(sums[2 + layer]);
+            of_block.into_iter().for_each(|of_block| of_input.times(weight, precision).add_to(of_block));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Tensor operations that the models share. Products go through here, so that they are counted and follow the
+//! run's precision.
+//!
+//! Each is defined in libtorch's terms, which is what a GPU runs. Where `kernels` has a faster form it takes over.
+
+mod attention;
+mod counting;
+mod pool;
+mod precision;
+mod products;
+mod rows;
+#[cfg(test)]
+mod tests;
+
+pub use attention::{attention, attention_weights, blended_attention, merge_heads, split_heads};
+pub(crate) use counting::charged;
+pub use counting::{NORM_MACS, count_macs};
+pub use pool::{Gate, LEAST_SHARE, Pooled, Pooling, gated_pool, probe_pool};
+pub use precision::{in_precision, precision, rounds};
+pub use products::{Affine, add_matmul, depthwise_conv, linear, linears, matmul};
+pub use rows::{NORM_EPSILON, dropout, group_means, layer_norm, silu_gate, top_rows};
+use tch::{Device, Tensor, kind::Element};
+
+pub fn rows(x: &Tensor) -> i64 {
+    x.size()[0]
+}
+
+pub fn width(x: &Tensor) -> i64 {
+    x.size().last().copied().unwrap_or(1)
+}
+
+/// Numbers as a tensor on `device`.
+pub fn upload<T: Element>(values: &[T], device: Device) -> Tensor {
+    send(Tensor::from_slice(values), device)
+}
+
+/// Moves a tensor from the host. Only a copy from pinned memory lets the host go on without waiting for the GPU.
+pub fn send(tensor: Tensor, device: Device) -> Tensor {
+    if device == Device::Cpu {
+        tensor
+    } else {
+        tensor.pin_memory(device).to_device_(device, tensor.kind(), true, false)
+    }
+}

@@ -1,0 +1,123 @@
+//! The parts of libtorch that tch does not bind: custom gradients, CUDA streams and memory figures.
+
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    mem::ManuallyDrop,
+    panic::{AssertUnwindSafe, catch_unwind},
+    ptr, slice,
+};
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+/// Null, or the message of an exception.
+type Thrown = *const c_char;
+
+unsafe extern "C" {
+    safe fn milbench_grad_is_enabled() -> bool;
+    fn milbench_record(
+        outputs: *const *const C_tensor,
+        output_count: usize,
+        inputs: *const *const C_tensor,
+        input_count: usize,
+        closure: *mut c_void,
+    ) -> Thrown;
+    safe fn milbench_take_stream(gpu: c_int) -> Thrown;
+    safe fn milbench_wait_for_stream(gpu: c_int) -> Thrown;
+    safe fn milbench_free_gpu_bytes(gpu: c_int, bytes: &mut usize) -> Thrown;
+    safe fn milbench_start_meter();
+    safe fn milbench_stop_meter() -> i64;
+}
+
+/// Panics as tch does.
+fn check(thrown: Thrown) {
+    if !thrown.is_null() {
+        // SAFETY: the shim keeps the message until this thread calls it again.
+        panic!("{:?}", tch::TchError::Torch(unsafe { CStr::from_ptr(thrown) }.to_string_lossy().into()));
+    }
+}
+
+pub type Gradients = Vec<Option<Tensor>>;
+type Backward = Box<dyn FnOnce(Gradients) -> Gradients>;
+
+pub fn wants_gradient(tensor: &Tensor) -> bool {
+    milbench_grad_is_enabled() && tensor.requires_grad()
+}
+
+/// Makes fresh `outputs` a function of `inputs`. `backward` gets the outputs' gradients, at least one of which is
+/// there, and gives the inputs'. It must not hold an output, which would keep itself alive.
+pub fn record(outputs: &[Tensor], inputs: &[Option<&Tensor>], backward: impl FnOnce(Gradients) -> Gradients + 'static) {
+    if !inputs.iter().flatten().any(|input| wants_gradient(input)) {
+        return;
+    }
+    let outputs: Vec<_> = outputs.iter().map(Tensor::as_ptr).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| input.map_or(ptr::null(), Tensor::as_ptr)).collect();
+    let count = inputs.len();
+    let backward: Backward = Box::new(move |incoming| {
+        let outgoing = incoming.iter().any(Option::is_some).then(|| backward(incoming));
+        outgoing.inspect(|outgoing| assert_eq!(outgoing.len(), count)).unwrap_or_default()
+    });
+    let closure = Box::into_raw(Box::new(backward)).cast();
+    // SAFETY: the pointers are those of live tensors, and the closure is handed over.
+    check(unsafe { milbench_record(outputs.as_ptr(), outputs.len(), inputs.as_ptr(), count, closure) });
+}
+
+/// [`record`] for one output.
+pub fn differentiable<G: Into<Gradients>>(
+    output: Tensor,
+    inputs: &[Option<&Tensor>],
+    backward: impl FnOnce(Tensor) -> G + 'static,
+) -> Tensor {
+    record(slice::from_ref(&output), inputs, |mut incoming| backward(incoming.remove(0).expect("is there")).into());
+    output
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn milbench_run_backward(
+    closure: *mut Backward,
+    incoming: *const *mut C_tensor,
+    count: usize,
+    outgoing: *mut *mut C_tensor,
+) -> bool {
+    // SAFETY: the shim hands over the closure from `record` and `count` tensors, with room for each input's gradient.
+    catch_unwind(AssertUnwindSafe(|| unsafe {
+        let incoming = slice::from_raw_parts(incoming, count).iter();
+        let incoming = incoming.map(|&tensor| (!tensor.is_null()).then(|| Tensor::from_ptr(tensor)));
+        for (index, gradient) in Box::from_raw(closure)(incoming.collect()).into_iter().enumerate() {
+            *outgoing.add(index) = gradient.map_or(ptr::null_mut(), |tensor| ManuallyDrop::new(tensor).as_mut_ptr());
+        }
+    }))
+    .is_ok()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn milbench_drop_backward(closure: *mut Backward) {
+    // SAFETY: the shim hands over the closure from `record`.
+    drop(unsafe { Box::from_raw(closure) });
+}
+
+/// Gives this thread a stream, from a pool of 32, so that its kernels run beside those of other threads.
+/// Its backward passes also stay on it: libtorch would send every thread's through one.
+pub fn take_stream(gpu: usize) {
+    check(milbench_take_stream(gpu as c_int));
+}
+
+/// Waits for this thread's queued work alone.
+pub fn wait_for_stream(gpu: usize) {
+    check(milbench_wait_for_stream(gpu as c_int));
+}
+
+pub fn free_gpu_bytes(gpu: usize) -> u64 {
+    let mut bytes = 0;
+    check(milbench_free_gpu_bytes(gpu as c_int, &mut bytes));
+    bytes as u64
+}
+
+/// The most memory that the tensors made by `work` hold at once.
+pub fn peak_bytes(work: impl FnOnce()) -> u64 {
+    milbench_start_meter();
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    let peak = milbench_stop_meter();
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    peak as u64
+}
