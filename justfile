@@ -9,6 +9,10 @@ milbench := quote(env("CARGO_TARGET_DIR", justfile_directory() / "target") / "re
 # The paper's recipes take [COHORT] [FLAGS]. Without a cohort they use the paper's if it is in data/, and else the bundled one.
 experiment := 'run() { if [[ $# -gt 1 && $2 != -* ]]; then set -- "$1" --dataset "${@:2}"; fi; ' + milbench + ' run "$@"; }; run'
 
+yardstick := quote(justfile_directory() / "scripts/yardstick.sh")
+
+model_tests := "cargo test --release --locked --workspace --test golden --test every_model --test training"
+
 # rustfmt does not follow modules that a macro declares, so the models are named.
 models := "crates/nn/src/models/*.rs"
 
@@ -120,9 +124,33 @@ build:
 test *args:
     cargo test --release --locked --workspace "$@"
 
+# Run the models' tests on libtorch's own operators, as a GPU or a processor without AVX-512 does
+test-without-kernels:
+    MILBENCH_KERNELS=off {{ model_tests }} --lib
+
 # Run the tests on real cohorts, which need the reference data in ../shared
 test-shared:
     cargo test --release --locked --workspace --features shared-data --test shared
+
+# Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about an hour on two cores.
+[group("speed"), no-cd]
+bench *args: build
+    @MILBENCH={{ milbench }} {{ yardstick }} {{ quote(justfile_directory() / "benches/suite.py") }} "$@"
+
+# AUCs and seconds beside PyTorch on your cohort: FEATURES LABELS [FLAGS]
+[group("speed"), no-cd]
+compare *args: build
+    @MILBENCH={{ milbench }} {{ yardstick }} {{ quote(justfile_directory() / "benches/compare.py") }} "$@"
+
+# Each model's training step beside the limits of one core: [MODEL]... [KEY=VALUE]...
+[group("speed")]
+bench-steps *args:
+    @cargo bench --quiet --locked --workspace --bench steps -- "$@"
+
+# On a GPU: the golden vectors and the model suites, then Table 4 beside PyTorch
+[group("speed")]
+check-gpu: && (bench "table" "--device" "cuda")
+    MILBENCH_TEST_DEVICE=cuda {{ model_tests }}
 
 # Check formatting, lints, and that only one crate reaches libtorch
 lint:

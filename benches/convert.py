@@ -18,8 +18,8 @@ import h5py
 import numpy as np
 import pandas as pd
 import torch
+from contestants import PROGRAM
 
-MILBENCH = Path(__file__).resolve().parents[1] / "target/release/milbench"
 PATCHES = 10_000
 
 Bags = Iterator[tuple[str, np.ndarray]]
@@ -137,7 +137,7 @@ def measure(layout: Layout, slides: int, repeats: int, folder: Path) -> str:
         for name, bag in layout.read(features):
             np.save(output / name, np.ascontiguousarray(bag, "f4"))
 
-    check = [str(MILBENCH), "check", f"--features={features}", f"--labels={labels}", f"--store={output}"]
+    check = [str(PROGRAM), "check", f"--features={features}", f"--labels={labels}", f"--store={output}"]
     works: list[Callable[[], object]] = [
         lambda: subprocess.run(check, check=True, capture_output=True),
         python,

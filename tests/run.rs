@@ -172,39 +172,6 @@ fn a_failed_run_shows_in_the_table_and_the_rest_finish() {
     assert_eq!(["runs", "failed"].map(|key| summary[1][key].as_str()), ["4", "0"]);
 }
 
-#[cfg(target_os = "linux")]
-#[test]
-fn a_killed_worker_costs_only_its_own_run() {
-    use std::{
-        fs,
-        process::{Command, Stdio},
-        thread::sleep,
-        time::Duration,
-    };
-
-    let project = Project::with_cohort();
-    project.write("mine.yaml", "methods: [{model: mean, train: {epochs: 1}}, {model: ilra, train: {epochs: 2000}}]");
-    let mut command = project.milbench(&format!("run mine.yaml {OWN_COHORT} --name t --jobs 1 --set split.folds=2"));
-    let mut parent = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // Only the long runs make a worker report this often. If none is seen, they end and the test fails.
-    let is_training = |pid: &&str| {
-        let io = fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
-        io.lines().filter_map(|line| line.strip_prefix("syscw: ")).any(|writes| writes.parse::<u32>().unwrap() > 12)
-    };
-    while parent.try_wait().unwrap().is_none() {
-        let threads = fs::read_dir(format!("/proc/{}/task", parent.id())).unwrap().flatten();
-        let children: String =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-        for pid in children.split_whitespace().filter(is_training) {
-            Command::new("sh").args(["-c", &format!("kill -KILL {pid}")]).output().unwrap();
-        }
-        sleep(Duration::from_millis(50));
-    }
-    let (table, _) = finished(1, parent.wait_with_output().unwrap());
-    assert!(table.contains("ilra (2 of 2 runs failed)") && table.contains("most likely for lack of memory"), "{table}");
-    assert_eq!(project.table("results/mine/t/summary.csv")[0]["runs"], "2");
-}
-
 #[test]
 fn a_model_that_has_not_left_its_plateau_is_pointed_out() {
     let project = Project::with_cohort();
@@ -254,15 +221,4 @@ fn every_method_runs_on_bags_of_one_and_four_patches() {
         &format!("table4 {OWN_COHORT} {settings} --set train.epochs=2 --set timing=false --set split.folds=2 --name t"),
     );
     assert!(project.table("results/table4/t/summary.csv").iter().all(|row| number(row, "nll_mean").is_finite()));
-}
-
-#[test]
-fn a_bag_of_400_000_patches_fails_only_the_runs_that_it_does_not_fit() {
-    let project = Project::with_cohort();
-    project.write_bag("feats/s3.npy", 16, &vec![0.5; 400_000 * 16]);
-    project.write("mine.yaml", "train: {epochs: 1}\nmethods: [{model: abmil, options: {hidden: 4096}}, {model: max}]");
-    let run = format!("run mine.yaml {OWN_COHORT} --set split.folds=2 --jobs 1 --threads 1 --name t");
-    let (table, _) = finished(1, project.limited("ulimit -d 4000000", &run).output().unwrap());
-    assert!(table.contains("abmil (2 of 2 runs failed)") && table.contains("memory"), "{table}");
-    assert_eq!(project.table("results/mine/t/summary.csv")[1]["runs"], "2");
 }

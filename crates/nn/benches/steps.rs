@@ -97,7 +97,7 @@ fn main() {
                 &criterion.target(index % 2),
                 &mut Pass::training(Key::new(0).rng()),
             );
-            adam.step(&network.parameters, &network.gradients(&loss), 1e-4);
+            network.learn(&loss, &mut adam, 1e-4);
         };
         let macs = ops::count_macs(|| step(0)) as f64;
         let step_seconds = median(budget, |index| seconds(|| step(index + 1)).0);

@@ -1,10 +1,13 @@
 //! Adam with coupled weight decay, as `torch.optim.Adam`, over the flat parameter buffer.
 
-use std::{ops::Range, slice};
+use std::{ops::Range, ptr};
 
-use tch::{Device, Kind, Tensor};
+use tch::Tensor;
 
-use crate::params::{Parameters, window};
+use crate::{
+    params::{Parameters, window},
+    shim,
+};
 
 const BETA1: f64 = 0.9;
 const BETA2: f64 = 0.999;
@@ -38,18 +41,27 @@ impl Adam {
         }
     }
 
-    pub fn step(&mut self, parameters: &Parameters, gradients: &[Option<Tensor>], lr: f64) {
-        let mut moving = Vec::new();
-        for ((parameter, gradient), steps) in parameters.list.iter().zip(gradients).zip(&mut self.state.steps) {
-            if let Some(gradient) = gradient {
-                *steps += 1;
-                moving.push((&parameter.range, gradient, Update::new(lr, self.weight_decay, *steps)));
-            }
+    /// Steps down the gradient of `loss`. On a CPU each parameter moves as soon as its own gradient is complete,
+    /// while both are in the cache.
+    pub fn descend(&mut self, parameters: &Parameters, loss: &Tensor, lr: f64) {
+        if !is_plain_memory(&parameters.flat) {
+            return self.step(parameters, &parameters.gradients(loss), lr);
         }
-        let flat = &parameters.flat;
-        if flat.device() == Device::Cpu && flat.kind() == Kind::Float {
+        shim::backward(loss, &mut |index, gradient| {
+            let update = self.advance(index, lr);
+            self.in_one_pass(&parameters.flat, &parameters.list[index].range, &gradient, update);
+        });
+    }
+
+    pub fn step(&mut self, parameters: &Parameters, gradients: &[Option<Tensor>], lr: f64) {
+        let moving = parameters.list.iter().zip(gradients).enumerate();
+        let moving = moving.filter_map(|(index, (parameter, gradient))| {
+            Some((&parameter.range, gradient.as_ref()?, self.advance(index, lr)))
+        });
+        let (moving, flat) = (Vec::from_iter(moving), &parameters.flat);
+        if is_plain_memory(flat) {
             for (range, gradient, update) in moving {
-                self.in_one_pass(flat, range, &gradient.contiguous(), update);
+                self.in_one_pass(flat, range, gradient, update);
             }
         } else {
             // A GPU waits on launches, so neighbours in the buffer move together.
@@ -60,17 +72,27 @@ impl Adam {
         }
     }
 
+    fn advance(&mut self, parameter: usize, lr: f64) -> Update {
+        self.state.steps[parameter] += 1;
+        Update::new(lr, self.weight_decay, self.state.steps[parameter])
+    }
+
     /// On small bags the optimiser is most of a step, and it is bound by memory: each value is touched once.
     fn in_one_pass(&mut self, flat: &Tensor, range: &Range<usize>, gradient: &Tensor, update: Update) {
-        assert!(gradient.numel() == range.len() && gradient.kind() == Kind::Float);
-        assert!(range.end <= flat.numel() && flat.numel() == self.state.mean.numel());
+        let values = |tensor: &Tensor, range: Range<usize>| {
+            let layout = shim::layout(tensor).filter(|layout| range.end <= layout.sizes.iter().product());
+            ptr::slice_from_raw_parts_mut(
+                layout.expect("it covers the range").data.wrapping_add(range.start),
+                range.len(),
+            )
+        };
+        let gradient =
+            if gradient.is_contiguous() && gradient.dim() <= 3 { gradient } else { &gradient.reshape(-1).contiguous() };
         // SAFETY: four distinct, contiguous float32 CPU tensors that cover these ranges and that nothing else is using.
         let ([weights, means, squares], gradients) = unsafe {
-            let part =
-                |all: &Tensor| slice::from_raw_parts_mut(all.data_ptr().cast::<f32>().add(range.start), range.len());
             (
-                [flat, &self.state.mean, &self.state.square].map(part),
-                slice::from_raw_parts(gradient.data_ptr().cast(), range.len()),
+                [flat, &self.state.mean, &self.state.square].map(|all| &mut *values(all, range.clone())),
+                &*values(gradient, 0..range.len()),
             )
         };
         pulp::Arch::new().dispatch(
@@ -87,6 +109,10 @@ impl Adam {
         let _ = square.lerp_(&gradient.square(), 1.0 - BETA2);
         let _ = weights.addcdiv_(&(mean * -update.size), &(square.sqrt() + update.epsilon));
     }
+}
+
+fn is_plain_memory(flat: &Tensor) -> bool {
+    shim::layout(flat).is_some()
 }
 
 /// One step's constants, with both bias corrections folded in.

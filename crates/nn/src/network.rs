@@ -8,6 +8,7 @@ use milbench_core::{
 use tch::{Device, Tensor};
 
 use crate::{
+    adam::Adam,
     bag::Bag,
     criterion::Target,
     layers::{Linear, PatchClassifier},
@@ -122,6 +123,14 @@ impl Network {
                 None => loss,
             }
         })
+    }
+
+    /// One step of the optimiser.
+    pub fn learn(&self, loss: &Tensor, adam: &mut Adam, lr: f64) {
+        match self.model.clipping() {
+            Some(_) => adam.step(&self.parameters, &self.gradients(loss), lr),
+            None => adam.descend(&self.parameters, loss, lr),
+        }
     }
 
     /// What the optimiser is given: one entry for each parameter, clipped if the model asks for it.

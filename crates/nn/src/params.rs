@@ -7,6 +7,8 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 use tch::{Device, Tensor};
 
+use crate::shim::{self, Sink};
+
 /// Starting values are drawn here, not by libtorch: they are then the same on every device, and tch's own
 /// layers start 2.45 times wider than PyTorch's.
 #[derive(Debug, Clone, Copy)]
@@ -75,6 +77,7 @@ pub struct Parameter {
     pub tensor: Tensor,
     /// Its place in [`Parameters::flat`].
     pub range: Range<usize>,
+    _sink: Sink,
 }
 
 /// Every parameter is a window on `flat`, so that an optimiser step or a checkpoint is one pass over memory.
@@ -104,20 +107,20 @@ impl Parameters {
         named.sort_by_key(|(_, tensor)| tensor.numel() % 16 != 0);
         let flat = Tensor::cat(&named.iter().map(|(_, tensor)| tensor.view(-1)).collect::<Vec<_>>(), 0);
         let mut end = 0;
-        let list = named.into_iter().map(|(name, mut tensor)| {
+        let list = named.into_iter().enumerate().map(|(index, (name, mut tensor))| {
             let range = end..end + tensor.numel();
             end = range.end;
             tensor.set_data(&window(&flat, &range).view_as(&tensor));
-            Parameter { name, tensor, range }
+            Parameter { _sink: Sink::attach(&tensor, index), name, tensor, range }
         });
         Self { list: list.collect(), flat }
     }
 
     /// In the order of `list`; `None` for a parameter that the loss does not depend on.
     pub fn gradients(&self, loss: &Tensor) -> Vec<Option<Tensor>> {
-        let inputs: Vec<&Tensor> = self.list.iter().map(|parameter| &parameter.tensor).collect();
-        let gradients = Tensor::run_backward(&[loss], &inputs, false, false);
-        gradients.into_iter().map(|gradient| gradient.defined().then_some(gradient)).collect()
+        let mut gradients = Vec::from_iter(self.list.iter().map(|_| None));
+        shim::backward(loss, &mut |index, gradient| gradients[index] = Some(gradient));
+        gradients
     }
 
     pub fn snapshot(&self) -> Tensor {

@@ -223,7 +223,7 @@ impl<'a> Trainer<'a> {
     /// Gives the loss.
     pub(crate) fn step(&self, objective: &dyn Objective, adam: &mut Adam, step: Step, lr: f64) -> Tensor {
         let loss = objective.loss(step);
-        adam.step(&self.network.parameters, &self.network.gradients(&loss), lr);
+        self.network.learn(&loss, adam, lr);
         loss.detach()
     }
 }

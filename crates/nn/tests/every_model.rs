@@ -2,6 +2,8 @@
 
 mod common;
 
+use std::collections::HashMap;
+
 use common::{
     cohort::{DIM, Planted},
     *,
@@ -11,7 +13,13 @@ use milbench_core::{
     spec::{Catalogue, Loss},
     task::metrics,
 };
-use milbench_nn::{model::Pass, models::Registry, network::Shape};
+use milbench_nn::{
+    adam::Adam,
+    device::Device,
+    model::Pass,
+    models::Registry,
+    network::{Network, Shape},
+};
 use serde_json::json;
 use tch::Tensor;
 
@@ -106,7 +114,7 @@ fn repeats_with_the_same_seed_under_every_augmentation_and_on_tiny_bags() {
             run.settings.width = milbench_core::spec::Count::new(DIM as u32 / 2);
             let record = cohort.train(&run);
             // Only on the CPU is the order of sums fixed.
-            assert!(device() != milbench_nn::device::Device::Cpu || cohort.train(&run) == record, "{model} {augment}");
+            assert!(device() != Device::Cpu || cohort.train(&run) == record, "{model} {augment}");
             assert!(!records.contains(&record), "{model}: {augment} changed nothing");
             run.seed += 1;
             assert_ne!(cohort.train(&run), record, "{model} {augment}");
@@ -126,6 +134,98 @@ fn a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one() {
             || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cohort.try_train(&run, kept.path(), 2)));
         // Two epochs at a time; a stage's last is kept only with its weights, after the watcher has been told.
         let (resumed, _) = (0..6).find_map(|_| attempt().ok()).unwrap().unwrap();
-        assert!(device() != milbench_nn::device::Device::Cpu || resumed == cohort.train(&run), "{model}");
+        assert!(device() != Device::Cpu || resumed == cohort.train(&run), "{model}");
     }
+}
+
+#[test]
+fn pausing_and_fetching_bags_ahead_change_nothing() {
+    let mut cohort = Planted::new(12, 2, |slide| 3 + slide);
+    for model in Registry.names() {
+        for augment in [json!({}), json!({"subsample": 0.5, "rankmix": {}})] {
+            let inference = json!({"mc": if augment == json!({}) { 0 } else { 3 }});
+            let settings = json!({"model": model, "augment": augment, "inference": inference, "standardize": true, "train": {"epochs": 2}});
+            let [plain, other] = [(u64::MAX, false), (1000, true)].map(|(room, pauses)| {
+                (cohort.room, cohort.pauses) = (room, pauses);
+                let mut epochs = cohort.train(&cohort.run(settings.clone())).selected;
+                epochs.sort_by_key(|selected| selected.epoch);
+                Tensor::from_slice(&Vec::from_iter(epochs.into_iter().flat_map(|selected| selected.test.concat())))
+            });
+            let allowed = if device() == Device::Cpu { 0.0 } else { 1e-3 };
+            assert!(largest(&(plain - other)) <= allowed, "{model} {augment}");
+        }
+    }
+}
+
+/// A weight moves while the backward pass is still going on, so no later part of that pass may read it.
+#[test]
+fn learning_equals_a_step_on_all_the_gradients() {
+    for model in Registry.names() {
+        let [early, late] = [true, false].map(|early| {
+            let network = network(json!({"model": model, "augment": {"rankmix": {}}}), SHAPE);
+            let mut adam = Adam::new(&network.parameters, 1e-4);
+            let loss = network.loss(&bag(300), &target(Loss::Ce, 3, 1), &mut Pass::training(Key::new(0).rng()));
+            if early {
+                network.learn(&loss, &mut adam, 0.1)
+            } else {
+                adam.step(&network.parameters, &network.gradients(&loss), 0.1)
+            }
+            network.parameters.snapshot()
+        });
+        assert!(device() != Device::Cpu || early.equal(&late), "{model}");
+    }
+}
+
+/// The bag is large enough for the stem to be folded into the model.
+#[test]
+fn a_stem_gives_what_applying_it_first_gives() {
+    let (bag, target) = (noise(&[2100, 640]), target(Loss::Ce, 2, 1));
+    let variants = Registry.names().into_iter().map(|model| (model, json!({})));
+    for (model, options) in variants.chain([("dtfd", json!({"distill": "maxmins"}))]) {
+        let settings = json!({"model": model, "options": options, "augment": {"rankmix": {}}});
+        let [behind, bare] = [640, 512].map(|dim| network(settings.clone(), Shape { dim, width: 512, outputs: 2 }));
+        let named = |network: &Network, loss: &Tensor| -> HashMap<String, Tensor> {
+            let gradients = network.parameters.list.iter().zip(network.parameters.gradients(loss));
+            gradients.filter_map(|(parameter, gradient)| Some((parameter.name.clone(), gradient?))).collect()
+        };
+        let stem = ["stem.weight", "stem.bias"].map(|name| {
+            let parameter = behind.parameters.list.iter().find(|parameter| parameter.name == name).unwrap();
+            (name, parameter.tensor.detach().copy().set_requires_grad(true))
+        });
+        let features = bag.linear(&stem[0].1, Some(&stem[1].1));
+        let losses = [behind.loss(&bag, &target, &mut evaluation()), bare.loss(&features, &target, &mut evaluation())];
+        assert_close(&losses[0], &losses[1], model);
+        let (got, mut want) = (named(&behind, &losses[0]), named(&bare, &losses[1]));
+        want.extend(stem.map(|(name, tensor)| (name.to_owned(), tensor.grad())));
+        assert_eq!(got.len(), want.len(), "{model}");
+        for (name, want) in want {
+            // By norm, since rounding can put a few of ILRA's ReLUs on their other side.
+            let (error, size) = (largest(&(&got[&name] - &want).norm()), largest(&want.norm()));
+            assert!(error <= 1e-5 + 2e-3 * size, "{model} {name}: {error:e} of {size:e}");
+        }
+    }
+}
+
+#[test]
+fn bf16_moves_the_loss_and_the_gradient_only_a_little() {
+    let (bag, target) = (noise(&[700, 160]), target(Loss::Ce, 2, 0));
+    let mut moved = Vec::new();
+    for model in Registry.names() {
+        let [(full_loss, full), (loss, rounded)] = ["fp32", "bf16"].map(|precision| {
+            let network = network(
+                json!({"model": model, "train": {"precision": precision}}),
+                Shape { dim: 160, width: 128, outputs: 2 },
+            );
+            let loss = network.loss(&bag, &target, &mut evaluation());
+            let gradients =
+                Vec::from_iter(network.gradients(&loss).into_iter().flatten().map(|gradient| gradient.reshape(-1)));
+            (loss, Tensor::cat(&gradients, 0))
+        });
+        assert!(largest(&(loss - full_loss)) < 0.02, "{model}");
+        let error = largest(&((rounded - &full).norm() / full.norm()));
+        // Max pooling's gradient jumps when another patch supplies a maximum.
+        assert!(error < if model == "max" { 0.3 } else { 0.05 }, "{model}: {error}");
+        moved.extend((error > 1e-5).then_some(model));
+    }
+    assert!(["abmil", "transmil", "ilra", "slot-mil"].iter().all(|model| moved.contains(model)), "{moved:?}");
 }

@@ -71,7 +71,9 @@ pub fn footnotes(parts: &[Results]) -> Vec<String> {
         let absent =
             (!results.absent.is_empty()).then(|| format!("Left out for want of features: {}.", list(&results.absent)));
         notes.extend(
-            [monte_carlo(results), retrained(results), costs(results), stem(results), absent].into_iter().flatten(),
+            [monte_carlo(results), precision(results), retrained(results), costs(results), stem(results), absent]
+                .into_iter()
+                .flatten(),
         );
         notes.into_iter().chain(results.notes.iter().cloned()).collect()
     })
@@ -102,6 +104,14 @@ fn monte_carlo(results: &Results) -> Option<String> {
 }
 
 /// Weights that were cleared and trained again on another device or thread count come out differently.
+fn precision(results: &Results) -> Option<String> {
+    let is_rounded =
+        |row: &&RowResults| row.variants.iter().any(|each| !each.variant.settings.train.precision.is_full());
+    let rounded = Vec::from_iter(results.rows.iter().filter(is_rounded).map(|row| row.name.as_str()));
+    let which = if rounded.len() == results.rows.len() { "all methods".into() } else { list(&rounded) };
+    (!rounded.is_empty()).then(|| format!("Large matrix products round their operands to bfloat16 in {which}."))
+}
+
 fn retrained(results: &Results) -> Option<String> {
     let mut first = HashMap::new();
     let mut weights = results.outcomes().filter_map(|outcome| Some((&outcome.run, &outcome.record()?.origin.weights)));

@@ -25,19 +25,7 @@ impl Image<'_> {
     #[inline]
     #[target_feature(enable = "avx512f")]
     fn run<const N: usize>(self, y: usize, x: isize, channel: usize) -> [Lanes; N] {
-        let (line, mut values) = (self.pixels.rows_in(&(y * self.width..(y + 1) * self.width)), [all(0.0); N]);
-        if x >= 0 && x as usize + N <= self.width {
-            for (value, pixel) in values.iter_mut().zip(line.rows_in(&(x as usize..x as usize + N)).each_row()) {
-                *value = pixel.get(channel);
-            }
-        } else {
-            for (value, x) in values.iter_mut().zip(x..) {
-                if (0..self.width as isize).contains(&x) {
-                    *value = line.row(x as usize).get(channel);
-                }
-            }
-        }
-        values
+        self.pixels.rows_in(&(y * self.width..(y + 1) * self.width)).column_run(x, channel)
     }
 
     /// Calls `visit` with each place of the taps that overlaps the image when they are centred on row `y`, and with the

@@ -149,16 +149,14 @@ impl<'a> Product<'a> {
         let (few, many, addend, out) =
             if a.rows <= b.columns { (a, b.t(), addend, out) } else { (b.t(), a, addend.map(Matrix::t), out.t()) };
         for group in blocks(many.rows, AT_ONCE) {
-            let others: [_; AT_ONCE] = std::array::from_fn(|index| many.row((group.start + index).min(group.end - 1)));
+            let mut others = [many.row(group.start); AT_ONCE];
+            for (index, other) in others.iter_mut().enumerate() {
+                *other = many.row((group.start + index).min(group.end - 1));
+            }
             for (index, row) in few.each_row().enumerate() {
-                let mut sums = [all(0.0); AT_ONCE];
-                for at in row.places() {
-                    for (sum, other) in sums.iter_mut().zip(others) {
-                        *sum = row.get(at).mul_add(other.get(at), *sum);
-                    }
-                }
+                let sums = row.dots(&others, AT_ONCE * many.row_step);
                 for (other, sum) in group.clone().zip(sums) {
-                    out.put(index, other, addend.map_or(0.0, |addend| addend.at(index, other)) + scale * sum.sum());
+                    out.put(index, other, addend.map_or(0.0, |addend| addend.at(index, other)) + scale * sum);
                 }
             }
         }
@@ -247,14 +245,16 @@ fn pair_up(from: Matrix, to: Matrix) {
         let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
         let riffle = _mm512_or_si512(lanes, _mm512_slli_epi32::<16>(_mm512_add_epi32(lanes, _mm512_set1_epi32(16))));
         for (pair, to) in to.each_row().enumerate() {
-            let (even, odd) = (from.row(2 * pair), (2 * pair + 1 < from.rows).then(|| from.row(2 * pair + 1)));
+            let (even, odd) =
+                (from.streamed_row(2 * pair), (2 * pair + 1 < from.rows).then(|| from.streamed_row(2 * pair + 1)));
             to.write(|at| {
                 let both = rounded(even.get(at), odd.map_or(all(0.0), |odd| odd.get(at)));
                 Lanes(_mm512_castsi512_ps(_mm512_permutexvar_epi16(riffle, both)))
             });
         }
     } else {
-        for (from, to) in from.t().each_row().zip(to.t().each_row()) {
+        for (column, to) in to.t().each_row().enumerate() {
+            let from = from.t().streamed_row(column);
             to.write(|at| Lanes(_mm512_castsi512_ps(rounded(from.get(2 * at), from.get(2 * at + LANES)))));
         }
     }

@@ -2,9 +2,11 @@
 
 use std::{arch::x86_64::*, marker::PhantomData, ops::Range};
 
-use tch::{Kind, Tensor, kind::FLOAT_CPU};
+use tch::Tensor;
 
 use super::lanes::{LANES, Lanes, all, first};
+pub use crate::shim::blank;
+use crate::shim::{self, Layout};
 
 /// `0..length` in runs of `size`.
 #[inline(always)]
@@ -12,14 +14,13 @@ pub fn blocks(length: usize, size: usize) -> impl DoubleEndedIterator<Item = Ran
     (0..length.div_ceil(size)).map(move |block| block * size..length.min((block + 1) * size))
 }
 
-/// A tensor whose values a kernel is about to write.
-pub fn blank(shape: &[usize]) -> Tensor {
-    Tensor::empty(Vec::from_iter(shape.iter().map(|&size| size as i64)), FLOAT_CPU)
+pub fn layout(tensor: &Tensor) -> Layout {
+    shim::layout(tensor).expect("kernels take float32 tensors on the CPU")
 }
 
 /// The same values, with each row's side by side.
 pub fn by_rows(tensor: &Tensor) -> Tensor {
-    if tensor.stride().last() == Some(&1) { tensor.shallow_clone() } else { tensor.contiguous() }
+    if layout(tensor).steps[2] == 1 { tensor.shallow_clone() } else { tensor.contiguous() }
 }
 
 #[derive(Clone, Copy)]
@@ -47,24 +48,15 @@ impl<'a> Matrix<'a> {
     }
 
     /// Each matrix of a batch. A matrix is a batch of one, and a vector a matrix of one row.
-    pub fn batch(tensor: &'a Tensor) -> impl Iterator<Item = Self> + Clone + Send + Sync {
-        assert!(tensor.kind() == Kind::Float && tensor.device() == tch::Device::Cpu && tensor.dim() <= 3);
-        let last_three =
-            |all: Vec<i64>| [3, 2, 1].map(|back| all.len().checked_sub(back).map_or(1, |at| all[at] as usize));
-        let ([count, sizes @ ..], [step, steps @ ..]) = (last_three(tensor.size()), last_three(tensor.stride()));
-        Self::new(tensor.data_ptr().cast(), sizes, steps).every(step, count)
-    }
-
-    fn every(self, step: usize, count: usize) -> impl Iterator<Item = Self> + Clone + Send + Sync {
-        (0..count).map(move |index| {
-            let first = self;
-            Self { data: first.data.wrapping_add(index * step), ..first }
-        })
+    pub fn batch(tensor: &'a Tensor) -> impl Iterator<Item = Self> {
+        let Layout { data, sizes: [count, sizes @ ..], steps: [step, steps @ ..], .. } = layout(tensor);
+        (0..count).map(move |index| Self::new(data.wrapping_add(index * step), sizes, steps))
     }
 
     pub fn of(tensor: &'a Tensor) -> Self {
-        assert!(tensor.dim() <= 2);
-        Self::batch(tensor).next().expect("a batch of one")
+        let Layout { data, sizes: [count, sizes @ ..], steps: [_, steps @ ..], .. } = layout(tensor);
+        assert_eq!(count, 1);
+        Self::new(data, sizes, steps)
     }
 
     /// The one row of this matrix, `rows` times.
@@ -118,6 +110,40 @@ impl<'a> Matrix<'a> {
         (0..self.rows).map(move |row| self.row(row))
     }
 
+    /// Sixteen columns of the `N` rows from `row` on. What is outside the matrix is 0.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop)] // The index is an offset too.
+    pub fn column_run<const N: usize>(self, row: isize, column: usize) -> [Lanes; N] {
+        let (columns, start) = (self.row(0).inside(column), self.data.wrapping_add(column));
+        // SAFETY: lanes outside the matrix are masked.
+        unsafe {
+            let mut values = [all(0.0); N];
+            let place = |index: usize| start.wrapping_offset((row + index as isize) * self.row_step as isize);
+            if row >= 0 && row as usize + N <= self.rows && columns == u16::MAX {
+                for index in 0..N {
+                    values[index] = Lanes(_mm512_loadu_ps(place(index)));
+                }
+            } else {
+                for index in 0..N {
+                    if ((row + index as isize) as usize) < self.rows {
+                        values[index] = Lanes(_mm512_maskz_loadu_ps(columns, place(index)));
+                    }
+                }
+            }
+            values
+        }
+    }
+
+    /// A row, for a pass through a matrix that is not in the cache.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn streamed_row(self, row: usize) -> Row<'a> {
+        const AHEAD: usize = 1024;
+        let row = self.row(row);
+        row.prefetch(self.row_step * (AHEAD >> row.len.ilog2()).max(1));
+        row
+    }
+
     #[inline(always)]
     fn place(self, row: usize, column: usize) -> *mut f32 {
         self.part(&(row..row + 1), &(column..column + 1)).data
@@ -145,7 +171,9 @@ impl<'a> Matrix<'a> {
     #[target_feature(enable = "avx512f")]
     pub fn add_rows_to(self, total: Matrix) {
         let total = total.row(0);
-        self.each_row().for_each(|row| total.write(|at| total.get(at) + row.get(at)));
+        for row in (0..self.rows).map(|row| self.streamed_row(row)) {
+            total.write(|at| total.get(at) + row.get(at));
+        }
     }
 
     /// Copies from either layout into this row-major matrix.
@@ -158,33 +186,42 @@ impl<'a> Matrix<'a> {
         }
         let from = from.t();
         assert!(from.is_row_major() && self.is_row_major());
-        let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-        let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
         for across in blocks(from.rows, LANES) {
             for down in blocks(self.rows, LANES) {
                 let (from, to) = (from.part(&across, &down), self.part(&down, &across));
-                let mask = |matrix: Matrix, line: usize| if line < matrix.rows { first(matrix.columns) } else { 0 };
-                let start = |matrix: Matrix, line: usize| matrix.data.wrapping_add(line * matrix.row_step);
-                let mut square = [all(0.0).0; LANES];
-                for (line, values) in square.iter_mut().enumerate() {
-                    // SAFETY: lanes outside the matrix are masked.
-                    *values = unsafe { _mm512_maskz_loadu_ps(mask(from, line), start(from, line)) };
-                }
-                // Riffling the two halves four times transposes the square.
-                for _ in 0..4 {
-                    let before = square;
-                    for line in 0..LANES / 2 {
-                        square[2 * line] = _mm512_permutex2var_ps(before[line], low, before[line + LANES / 2]);
-                        square[2 * line + 1] = _mm512_permutex2var_ps(before[line], high, before[line + LANES / 2]);
-                    }
-                }
-                for (line, values) in square.iter().enumerate().take(to.rows) {
-                    // SAFETY: as above.
-                    unsafe { _mm512_mask_storeu_ps(start(to, line), first(to.columns), *values) };
+                if from.rows == LANES && to.rows == LANES {
+                    // With sizes that the compiler can see, no check is left.
+                    Matrix { rows: LANES, columns: LANES, ..from }.turn_square(Matrix {
+                        rows: LANES,
+                        columns: LANES,
+                        ..to
+                    });
+                } else {
+                    from.turn_square(to);
                 }
             }
         }
         self
+    }
+
+    /// Writes the transpose of at most 16 × 16 values.
+    #[inline(always)]
+    fn turn_square(self, to: Matrix) {
+        macro_rules! each_line {
+            ($line:ident => $value:expr) => { each_line!($line => $value; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
+            ($line:ident => $value:expr; $($index:literal)*) => { [$({ let $line: usize = $index; $value }),*] };
+        }
+        // SAFETY: only `copy_from` calls this, and it has AVX-512.
+        unsafe {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let riffles = [low, _mm512_add_epi32(low, _mm512_set1_epi32(8))];
+            let mut square = each_line!(line => if line < self.rows { self.row(line).get(0).0 } else { all(0.0).0 });
+            // Riffling the two halves four times transposes the square.
+            for _ in 0..4 {
+                square = each_line!(line => _mm512_permutex2var_ps(square[line / 2], riffles[line % 2], square[line / 2 + 8]));
+            }
+            each_line!(line => if line < to.rows { to.row(line).set(0, Lanes(square[line])) });
+        }
     }
 }
 
@@ -204,22 +241,46 @@ impl Row<'_> {
     }
 
     #[inline(always)]
-    pub fn inside(self, at: usize) -> __mmask16 {
+    fn is_whole(self, at: usize) -> bool {
+        at / LANES < self.len / LANES && at % LANES == 0
+    }
+
+    #[inline(always)]
+    fn inside(self, at: usize) -> __mmask16 {
         first(self.len.saturating_sub(at))
     }
 
     #[inline]
     #[target_feature(enable = "avx512f")]
     pub fn get(self, at: usize) -> Lanes {
-        // SAFETY: lanes outside the row are masked.
-        Lanes(unsafe { _mm512_maskz_loadu_ps(self.inside(at), self.data.wrapping_add(at)) })
+        let place = self.data.wrapping_add(at);
+        // SAFETY: lanes outside the row are masked. A mask is slow, so it is used only there.
+        Lanes(unsafe {
+            if self.is_whole(at) { _mm512_loadu_ps(place) } else { _mm512_maskz_loadu_ps(self.inside(at), place) }
+        })
     }
 
     #[inline]
     #[target_feature(enable = "avx512f")]
     pub fn set(self, at: usize, values: Lanes) {
-        // SAFETY: lanes outside the row are masked.
-        unsafe { _mm512_mask_storeu_ps(self.data.wrapping_add(at), self.inside(at), values.0) };
+        let place = self.data.wrapping_add(at);
+        // SAFETY: as in `get`.
+        unsafe {
+            if self.is_whole(at) {
+                _mm512_storeu_ps(place, values.0)
+            } else {
+                _mm512_mask_storeu_ps(place, self.inside(at), values.0)
+            }
+        }
+    }
+
+    /// Starts to fetch what lies `distance` values after this row. The processor's own prefetching stops at each page.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn prefetch(self, distance: usize) {
+        for at in self.places() {
+            _mm_prefetch::<_MM_HINT_T0>(self.data.wrapping_add(distance + at).cast());
+        }
     }
 
     #[inline]
@@ -240,11 +301,13 @@ impl Row<'_> {
     #[inline]
     #[target_feature(enable = "avx512f")]
     pub fn total(self, mut term: impl FnMut(usize) -> Lanes) -> f32 {
-        let mut sum = all(0.0);
+        // Two sums, since each addition has to wait for the last.
+        let (mut sum, mut other) = (all(0.0), all(0.0));
         for at in self.places() {
-            sum = (sum + term(at)).or_else(self.inside(at), sum);
+            let more = other + term(at);
+            (sum, other) = (if self.is_whole(at) { more } else { more.or_else(self.inside(at), other) }, sum);
         }
-        sum.sum()
+        (sum + other).sum()
     }
 
     #[inline]
@@ -253,13 +316,31 @@ impl Row<'_> {
         self.total(|at| self.get(at) * other.get(at))
     }
 
+    /// Its dot products with several rows, whose sums do not have to wait for each other.
+    /// What lies `ahead` values after each is fetched meanwhile.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn dots<const N: usize>(self, others: &[Row; N], ahead: usize) -> [f32; N] {
+        assert!(others.iter().all(|other| other.len == self.len));
+        let (mut sums, mut totals) = ([all(0.0); N], [0.0; N]);
+        for at in self.places() {
+            for (sum, other) in sums.iter_mut().zip(others) {
+                _mm_prefetch::<_MM_HINT_T0>(other.data.wrapping_add(at + ahead).cast());
+                *sum = self.get(at).mul_add(Row { len: self.len, ..*other }.get(at), *sum);
+            }
+        }
+        totals.iter_mut().zip(sums).for_each(|(total, sum)| *total = sum.sum());
+        totals
+    }
+
     /// The largest value, or `least`.
     #[inline]
     #[target_feature(enable = "avx512f")]
     pub fn largest(self, least: f32) -> f32 {
         let mut top = all(least);
         for at in self.places() {
-            top = top.max(self.get(at)).or_else(self.inside(at), top);
+            let higher = top.max(self.get(at));
+            top = if self.is_whole(at) { higher } else { higher.or_else(self.inside(at), top) };
         }
         top.largest()
     }

@@ -25,7 +25,7 @@ pub use norm::layer_norm;
 pub use products::{linears, matmul};
 pub use rows::{dropout, group_means, silu_gate, top_rows};
 pub use scorers::{gated_pool, probe_pool};
-use tch::{Device, Kind, Tensor};
+use tch::Tensor;
 pub use threads::start as start_threads;
 
 pub fn are_available() -> bool {
@@ -37,7 +37,7 @@ pub fn are_available() -> bool {
 
 pub fn suit(tensor: &Tensor, precision: Precision) -> bool {
     let has_precision = precision == Precision::Fp32 || is_x86_feature_detected!("avx512bf16");
-    are_available() && has_precision && tensor.device() == Device::Cpu && tensor.kind() == Kind::Float
+    are_available() && has_precision && crate::shim::layout(tensor).is_some()
 }
 
 /// `Some` result of a call to a kernel, if kernels suit `$tensor`.

@@ -3,21 +3,33 @@
 use tch::Tensor;
 
 use super::{
-    lanes::all,
+    lanes::{Lanes, all},
     matrix::{Matrix, Row, Scratch, blank, by_rows},
 };
 use crate::{ops::NORM_EPSILON, shim::differentiable};
 
-/// Writes `from` at mean 0 and variance 1, and gives the factor that took.
-#[inline]
-#[target_feature(enable = "avx512f")]
-pub fn standardise(from: Row, to: Row) -> f32 {
-    let share = (from.len as f32).recip();
-    let mean = all(from.total(|at| from.get(at)) * share);
-    let variance = from.total(|at| (from.get(at) - mean) * (from.get(at) - mean)) * share;
-    let factor = (variance + NORM_EPSILON as f32).sqrt().recip();
-    to.write(|at| (from.get(at) - mean) * all(factor));
-    factor
+/// What brings a row to mean 0 and variance 1.
+#[derive(Clone, Copy)]
+pub struct Moments {
+    mean: f32,
+    pub factor: f32,
+}
+
+impl Moments {
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn of(row: Row) -> Self {
+        let share = (row.len as f32).recip();
+        let mean = row.total(|at| row.get(at)) * share;
+        let variance = row.total(|at| (row.get(at) - all(mean)) * (row.get(at) - all(mean))) * share;
+        Self { mean, factor: (variance + NORM_EPSILON as f32).sqrt().recip() }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn standardise(self, values: Lanes) -> Lanes {
+        (values - all(self.mean)) * all(self.factor)
+    }
 }
 
 /// Turns the gradient of a standardised row into that of the row itself.
@@ -39,13 +51,16 @@ pub fn layer_norm(x: &Tensor, residual: Option<&Tensor>, gain: &Tensor, bias: &T
     let shape = [rows.rows, rows.columns][2 - x.dim()..].to_vec();
     let (output, sum) = (blank(&shape), if residual.is_some() { blank(&shape) } else { x.shallow_clone() });
     let (sums, gains, biases) = (Matrix::of(&sum), gains.row(0), biases.row(0));
-    for (row, out) in Matrix::of(&output).each_row().enumerate() {
+    let (out, mut moments) = (Matrix::of(&output), Vec::with_capacity(rows.rows));
+    for row in 0..rows.rows {
+        let (sum, out) = (sums.streamed_row(row), out.streamed_row(row));
         if let Some(others) = others {
-            let [own, other] = [rows.row(row), others.row(row)];
-            sums.row(row).write(|at| own.get(at) + other.get(at));
+            let [own, other] = [rows.streamed_row(row), others.streamed_row(row)];
+            sum.write(|at| own.get(at) + other.get(at));
         }
-        standardise(sums.row(row), out);
-        out.write(|at| out.get(at).mul_add(gains.get(at), biases.get(at)));
+        moments.push(Moments::of(sum));
+        let moments = moments[row];
+        out.write(|at| moments.standardise(sum.get(at)).mul_add(gains.get(at), biases.get(at)));
     }
 
     let has_residual = residual.is_some();
@@ -55,16 +70,16 @@ pub fn layer_norm(x: &Tensor, residual: Option<&Tensor>, gain: &Tensor, bias: &T
         let [gain_sums, bias_sums] = [&of_gain, &of_bias].map(|total| Matrix::of(total).fill(0.0).row(0));
         let scratch = Scratch::new(1, sums.columns);
         let standardised = scratch.all().row(0);
-        for ((row, incoming), out) in
-            sums.each_row().zip(Matrix::of(&incoming).each_row()).zip(Matrix::of(&of_x).each_row())
-        {
-            let factor = standardise(row, standardised);
+        let [incoming, out] = [&incoming, &of_x].map(Matrix::of);
+        for (row, moments) in moments.into_iter().enumerate() {
+            let (row, incoming, out) = (sums.streamed_row(row), incoming.streamed_row(row), out.streamed_row(row));
             out.write(|at| {
+                standardised.set(at, moments.standardise(row.get(at)));
                 gain_sums.set(at, incoming.get(at).mul_add(standardised.get(at), gain_sums.get(at)));
                 bias_sums.set(at, incoming.get(at) + bias_sums.get(at));
                 incoming.get(at) * gains.get(at)
             });
-            unstandardise(out, standardised, factor);
+            unstandardise(out, standardised, moments.factor);
         }
         let of_residual = has_residual.then(|| of_x.shallow_clone());
         [Some(of_x), of_residual, Some(of_gain), Some(of_bias)]

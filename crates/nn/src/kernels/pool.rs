@@ -8,8 +8,8 @@ use tch::Tensor;
 
 use super::{
     lanes::all,
-    matrix::{Matrix, Scratch, blank, blocks, by_rows},
-    norm::{standardise, unstandardise},
+    matrix::{Matrix, Row, Scratch, blank, blocks, by_rows},
+    norm::{Moments, unstandardise},
     threads,
     tile::prefetch,
 };
@@ -80,21 +80,27 @@ impl<'a> Blocks<'a> {
         (block * self.size).min(self.bag.rows)..((block + 1) * self.size).min(self.bag.rows)
     }
 
-    /// Calls `visit` with each block's number and rows, and the factors that standardised them.
+    /// Calls `visit` with each block's number and rows. If they are to be standardised, `moments` is asked how.
     #[target_feature(enable = "avx512f")]
-    fn visit(self, order: impl Iterator<Item = usize>, mut visit: impl FnMut(usize, Matrix, &[f32])) {
+    fn visit(
+        self,
+        order: impl Iterator<Item = usize>,
+        mut moments: impl FnMut(usize, Row) -> Moments,
+        mut visit: impl FnMut(usize, Matrix),
+    ) {
         let (scratch, mut order) = (Scratch::new(self.size, self.bag.columns), order.peekable());
-        let mut factors = Vec::new();
         while let Some(block) = order.next() {
             let mut rows = self.bag.rows_in(&self.patches(block));
             if self.standardised {
-                let copy = scratch.corner(rows.rows, rows.columns);
-                factors.clear();
-                factors.extend(rows.each_row().zip(copy.each_row()).map(|(from, to)| standardise(from, to)));
-                rows = copy;
+                rows = scratch.corner(rows.rows, rows.columns);
+                for (patch, to) in self.patches(block).zip(rows.each_row()) {
+                    let from = self.bag.streamed_row(patch);
+                    let moments = moments(patch, from);
+                    to.write(|at| moments.standardise(from.get(at)));
+                }
             }
             prefetch([self.bag.rows_in(&self.patches(order.peek().copied().unwrap_or(self.count())))]);
-            visit(block, rows, &factors);
+            visit(block, rows);
         }
     }
 }
@@ -135,7 +141,12 @@ pub fn pool<S: Scorer>(
     let parts = threads::split(blocked.count(), work, |part| {
         let (pooled, mut sums) = (Scratch::new(means, dim), vec![0.0; means]);
         pooled.all().fill(0.0);
-        blocked.visit(part.clone(), |block, rows, _| {
+        let mut moments = Vec::new();
+        let measure = |_, row: Row| {
+            moments.push(Moments::of(row));
+            moments[moments.len() - 1]
+        };
+        blocked.visit(part.clone(), measure, |block, rows| {
             let patches = &blocked.patches(block);
             let weights = weights.columns_in(patches);
             // SAFETY: this function has AVX-512.
@@ -157,9 +168,10 @@ pub fn pool<S: Scorer>(
             }
             weights.times(rows, precision).add_to(pooled.all());
         });
-        (part.end - 1, sums, pooled)
+        ((part.end - 1, sums, pooled), moments)
     });
-    let mut totals = Vec::new();
+    let (parts, moments): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+    let (moments, mut totals) = (moments.concat(), Vec::new());
     for (mean, out) in Matrix::of(&output).fill(0.0).each_row().enumerate() {
         let top = parts.iter().map(|&(last, ..)| tops.at(last, mean)).fold(f32::MIN, f32::max);
         let shrink = |block: usize| (tops.at(block, mean) - top).exp();
@@ -186,43 +198,47 @@ pub fn pool<S: Scorer>(
                 (Vec::from_iter(shapes.iter().map(|shape| blank(shape))), Scratch::new(means, blocked.size));
             let sums = Vec::from_iter(gradients.iter().map(|gradient| Matrix::of(gradient).fill(0.0)));
             // Backwards, since the last blocks may still be in the cache.
-            blocked.visit(part.rev(), |block, rows, factors| {
-                let patches = &blocked.patches(block);
-                let (weights, of_scores) = (weights.columns_in(patches), scratch.corner(means, patches.len()));
-                incoming.times(rows.t(), precision).write(of_scores);
-                for (mean, row) in of_scores.each_row().enumerate() {
-                    let (weights, centre) = (weights.row(mean), all(centres[mean]));
-                    if mean < free {
-                        row.write(|at| (row.get(at) - centre) * weights.get(at));
-                    } else {
-                        row.write(|at| (row.get(at) - centre) * all(totals[mean].recip()));
+            blocked.visit(
+                part.rev(),
+                |patch, _| moments[patch],
+                |block, rows| {
+                    let patches = &blocked.patches(block);
+                    let (weights, of_scores) = (weights.columns_in(patches), scratch.corner(means, patches.len()));
+                    incoming.times(rows.t(), precision).write(of_scores);
+                    for (mean, row) in of_scores.each_row().enumerate() {
+                        let (weights, centre) = (weights.row(mean), all(centres[mean]));
+                        if mean < free {
+                            row.write(|at| (row.get(at) - centre) * weights.get(at));
+                        } else {
+                            row.write(|at| (row.get(at) - centre) * all(totals[mean].recip()));
+                        }
                     }
-                }
-                for group in
-                    blocks(means - free, pooling.rivals as usize).map(|rows| free + rows.start..free + rows.end)
-                {
-                    for at in of_scores.row(0).places() {
-                        let share = |mean: usize| {
-                            weights.row(mean).get(at).mul_add(all(totals[mean]), all(-LEAST_SHARE as f32))
-                        };
-                        let centre = group
-                            .clone()
-                            .fold(all(0.0), |sum, mean| share(mean).mul_add(of_scores.row(mean).get(at), sum));
-                        group.clone().for_each(|mean| {
-                            of_scores.row(mean).set(at, share(mean) * (of_scores.row(mean).get(at) - centre))
-                        });
+                    for group in
+                        blocks(means - free, pooling.rivals as usize).map(|rows| free + rows.start..free + rows.end)
+                    {
+                        for at in of_scores.row(0).places() {
+                            let share = |mean: usize| {
+                                weights.row(mean).get(at).mul_add(all(totals[mean]), all(-LEAST_SHARE as f32))
+                            };
+                            let centre = group
+                                .clone()
+                                .fold(all(0.0), |sum, mean| share(mean).mul_add(of_scores.row(mean).get(at), sum));
+                            group.clone().for_each(|mean| {
+                                of_scores.row(mean).set(at, share(mean) * (of_scores.row(mean).get(at) - centre))
+                            });
+                        }
                     }
-                }
-                let of_block = of_bag.map(|of_bag| of_bag.rows_in(patches));
-                of_block.into_iter().for_each(|of_block| weights.t().times(incoming, precision).write(of_block));
-                // SAFETY: this function has AVX-512.
-                unsafe { S::differentiate(views, Block { patches, rows, precision }, of_scores, &sums, of_block) };
-                for (patch, &factor) in factors.iter().enumerate() {
-                    of_block
-                        .into_iter()
-                        .for_each(|of_block| unstandardise(of_block.row(patch), rows.row(patch), factor));
-                }
-            });
+                    let of_block = of_bag.map(|of_bag| of_bag.rows_in(patches));
+                    of_block.into_iter().for_each(|of_block| weights.t().times(incoming, precision).write(of_block));
+                    // SAFETY: this function has AVX-512.
+                    unsafe { S::differentiate(views, Block { patches, rows, precision }, of_scores, &sums, of_block) };
+                    if let Some(of_block) = of_block.filter(|_| pooling.standardise) {
+                        for (row, moments) in moments[patches.clone()].iter().enumerate() {
+                            unstandardise(of_block.row(row), rows.row(row), moments.factor);
+                        }
+                    }
+                },
+            );
             gradients
         });
         let total =

@@ -4,21 +4,18 @@ use milbench_core::spec::Precision;
 use tch::Tensor;
 
 use super::{
-    matrix::{Matrix, blank, by_rows},
+    matrix::{Matrix, blank, by_rows, layout},
     threads,
 };
 use crate::{
     ops::Affine,
-    shim::{differentiable, record, wants_gradient},
+    shim::{Layout, differentiable, record, wants_gradient},
 };
 
 /// The same values, with those of each row or of each column side by side.
 fn operand(tensor: &Tensor) -> Tensor {
-    if tensor.stride().iter().rev().take(2).any(|&step| step == 1) {
-        tensor.shallow_clone()
-    } else {
-        tensor.contiguous()
-    }
+    let Layout { axes, steps, .. } = layout(tensor);
+    if steps[2] == 1 || (axes > 1 && steps[1] == 1) { tensor.shallow_clone() } else { tensor.contiguous() }
 }
 
 #[target_feature(enable = "avx512f")]

@@ -22,7 +22,7 @@ fn map<const IN: usize, const OUT: usize>(
     let (inputs, outputs) = (inputs.map(by_rows), [(); OUT].map(|()| blank(&shape)));
     let (from, to) = (inputs.each_ref().map(Matrix::of), outputs.each_ref().map(Matrix::of));
     for row in 0..to[0].rows {
-        let (from, to) = (from.map(|matrix| matrix.row(row)), to.map(|matrix| matrix.row(row)));
+        let (from, to) = (from.map(|matrix| matrix.streamed_row(row)), to.map(|matrix| matrix.streamed_row(row)));
         for at in to[0].places() {
             let mut values = [all(0.0); IN];
             for (value, from) in values.iter_mut().zip(from) {

@@ -141,10 +141,12 @@ impl Scorer for Gated {
         let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
         let (of_inputs, of_own) = (halves(scratch[0].all()), scratch[1].all().fill(0.0));
         of_scores.add_rows_to(of_own);
-        let [tanh, sigmoid] = halves(kept.expect("it was kept").rows_in(patches));
+        let kept = kept.expect("it was kept");
+        let [tanh, sigmoid] = halves(kept.rows_in(patches));
         for patch in 0..rows.rows {
             let (of_score, [tanh, sigmoid, of_v, of_u]) =
                 (all(of_own.at(0, patch)), [tanh, sigmoid, of_inputs[0], of_inputs[1]].map(|all| all.row(patch)));
+            kept.streamed_row(patches.start + patch);
             of_w.write(|at| {
                 let (t, s) = (tanh.get(at), sigmoid.get(at));
                 let of_tanh = of_score * w.get(at) * s;

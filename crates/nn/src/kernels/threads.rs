@@ -6,8 +6,8 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 use super::matrix::blocks;
 
-/// Multiply-adds that are worth waking a thread for.
-const LEAST_WORK: usize = 1 << 24;
+/// Multiply-adds that are worth waking a thread for. Tests split small work too.
+const LEAST_WORK: usize = if cfg!(test) { 1 << 17 } else { 1 << 24 };
 
 static POOL: OnceLock<ThreadPool> = OnceLock::new();
 

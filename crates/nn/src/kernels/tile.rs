@@ -62,10 +62,12 @@ impl Tile<'_> {
         assert!(a.columns == b.rows && b.is_row_major() && fits(out) && addend.is_none_or(fits));
         macro_rules! by_size {
             ($($vectors:literal: $($rows:literal)*;)*) => {
-                match (out.columns.div_ceil(LANES), out.rows, self.paired) {
+                match (out.columns.div_ceil(LANES), out.rows, self.paired, out.columns % LANES == 0) {
                     $($(
-                        ($vectors, $rows, false) => self.sized::<$rows, $vectors, false>(),
-                        ($vectors, $rows, true) => self.sized::<$rows, $vectors, true>(),
+                        ($vectors, $rows, false, false) => self.sized::<$rows, $vectors, false, false>(),
+                        ($vectors, $rows, false, true) => self.sized::<$rows, $vectors, false, true>(),
+                        ($vectors, $rows, true, false) => self.sized::<$rows, $vectors, true, false>(),
+                        ($vectors, $rows, true, true) => self.sized::<$rows, $vectors, true, true>(),
                     )*)*
                     _ => unreachable!("a tile is at most WIDTH by height()"),
                 }
@@ -82,17 +84,18 @@ impl Tile<'_> {
     #[inline(never)]
     #[target_feature(enable = "avx512f")]
     #[allow(clippy::needless_range_loop)] // The indices are offsets too.
-    fn sized<const ROWS: usize, const VECTORS: usize, const PAIRED: bool>(&self) {
+    fn sized<const ROWS: usize, const VECTORS: usize, const PAIRED: bool, const WHOLE: bool>(&self) {
         let Self { a, b, scale, addend, out, .. } = *self;
         let last = first(out.columns - (VECTORS - 1) * LANES);
-        let mask = |vector: usize| if vector + 1 == VECTORS { last } else { u16::MAX };
+        let mask = |vector: usize| if vector + 1 == VECTORS && !WHOLE { last } else { u16::MAX };
         let place = |of: Matrix, row: usize, vector: usize| of.data.wrapping_add(row * of.row_step + vector * LANES);
         let ahead = next_prefetch(a.columns).unwrap_or(out.data.cast());
         let mut sums = [[all(0.0); VECTORS]; ROWS];
         // SAFETY: `compute` has checked the sizes, and lanes past the last column are masked. Only a processor that
         // has bfloat16 instructions pairs values.
         unsafe {
-            for row in 0..ROWS {
+            // A short loop would be over before they arrive.
+            for row in (0..ROWS).filter(|_| a.columns > 32) {
                 for vector in 0..VECTORS {
                     _mm_prefetch::<_MM_HINT_T0>(place(out, row, vector).cast());
                 }

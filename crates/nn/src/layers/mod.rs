@@ -4,8 +4,10 @@ mod gated_attention;
 mod linear;
 mod norm;
 mod patch_classifier;
+mod pseudo_inverse;
 
 pub use gated_attention::GatedAttention;
 pub use linear::Linear;
 pub use norm::LayerNorm;
 pub use patch_classifier::PatchClassifier;
+pub use pseudo_inverse::PseudoInverse;

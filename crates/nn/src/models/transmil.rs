@@ -14,7 +14,7 @@
 //! Only the class token's row of the second layer is ever read, so only that row is computed. The zero rows
 //! are never made either: they only dilute the first groups, and take their part of A3's softmax.
 
-use milbench_core::spec::{Fault, Fraction, ModelTraits, Precision};
+use milbench_core::spec::{Fault, Fraction, ModelTraits};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
@@ -22,7 +22,7 @@ use tch::Tensor;
 use super::{Entry, check_heads};
 use crate::{
     bag::Bag,
-    layers::{LayerNorm, Linear},
+    layers::{LayerNorm, Linear, PseudoInverse},
     model::{MilModel, ModelConfig, Pass, Summary},
     ops,
     params::{Init, Scope},
@@ -32,7 +32,6 @@ pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
 const HEADS: i64 = 8;
 const CONV_TAPS: i64 = 33;
-const INVERSE_ITERATIONS: i64 = 6;
 /// The sides of the position layer's kernels, by the authors' names.
 const POSITION_KERNELS: [(&str, i64); 3] = [("proj", 7), ("proj1", 5), ("proj2", 3)];
 
@@ -187,9 +186,10 @@ impl Nystrom {
 
     /// q̃, k̃ and Z. The projections have no bias, so U is averaged first.
     fn landmarks(&self, u: &Tensor, [to_q, to_k, _]: &[Linear; 3]) -> (Tensor, Tensor, PseudoInverse) {
-        let [q_means, k_means] =
-            Linear::each([to_q, to_k], &ops::group_means(u, self.landmarks, self.padding(ops::rows(u))));
-        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means, HEADS));
+        let padding = self.padding(ops::rows(u));
+        let [q_means, k_means] = Linear::each([to_q, to_k], &ops::group_means(u, self.landmarks, padding));
+        let blank_groups = padding * self.landmarks / (padding + ops::rows(u));
+        let inverse = PseudoInverse::new(&ops::attention_weights(&q_means, &k_means, HEADS), blank_groups);
         (q_means, k_means, inverse)
     }
 
@@ -222,110 +222,29 @@ impl Nystrom {
     fn macs(&self, tokens: i64) -> i64 {
         let (n, m, dim) = (tokens + self.padding(tokens), self.landmarks, self.out.inputs());
         let scores = (2 * n + m) * m * dim;
-        let inverse = INVERSE_ITERATIONS * 4 * HEADS * m.pow(3);
+        let inverse = PseudoInverse::ITERATIONS * 4 * HEADS * m.pow(3);
         let output = HEADS * n * m * m + 2 * n * m * dim + CONV_TAPS * n * dim;
         self.norm.macs(tokens) + self.qkv.macs(n) + scores + inverse + output + self.out.macs(n)
     }
 }
 
-/// Z after six steps of `Z ← ¼ Z (13 − Y (15 − Y (7 − Y)))` with `Y = A Z`, from `Z₀ = Aᵀ/c`.
-///
-/// Z is never formed. In terms of the residual `R = 1 − A Z`, a step multiplies Z by `1 + R + R² + R³/4` and turns R
-/// into `R² (3R + R²)/4`. The six factors are symmetric and commute, so they can be applied one by one to a thin
-/// matrix. That takes 11 square products where the iteration takes 24.
-///
-/// It is always float32: R is raised to the power 4⁶, and rounding must not lift an eigenvalue above 1.
-struct PseudoInverse {
-    start: Tensor,
-    residuals: Vec<Tensor>,
-}
-
-fn in_float32<T>(work: impl FnOnce() -> T) -> T {
-    ops::in_precision(Precision::Fp32, work)
-}
-
-impl PseudoInverse {
-    fn new(a: &Tensor) -> Self {
-        // c is the largest row sum, which is 1, times the largest column sum of any head.
-        let start = (a * a.sum_dim_intlist(1, false, None).max().reciprocal()).transpose(1, 2);
-        let identity = Tensor::eye(ops::width(a), (a.kind(), a.device())).expand_as(a);
-        let mut residuals = vec![in_float32(|| ops::add_matmul(&identity, -1.0, a, &start))];
-        for step in 1..INVERSE_ITERATIONS as usize {
-            let residual = &residuals[step - 1];
-            let square = in_float32(|| ops::matmul(residual, residual));
-            residuals.push(in_float32(|| ops::matmul(&square, &residual.lerp(&square, 0.25))));
-        }
-        Self { start, residuals }
-    }
-
-    fn factors_times(&self, b: &Tensor) -> Tensor {
-        self.residuals.iter().fold(b.shallow_clone(), |b, residual| {
-            // B + R (B + R (B + R B/4))
-            [0.25, 1.0, 1.0]
-                .into_iter()
-                .fold(b.shallow_clone(), |inner, weight| ops::add_matmul(&b, weight, residual, &inner))
-        })
-    }
-
-    /// `Z B`.
-    fn times(&self, b: &Tensor) -> Tensor {
-        in_float32(|| ops::matmul(&self.start, &self.factors_times(b)))
-    }
-
-    /// `B Z`.
-    fn after(&self, b: &Tensor) -> Tensor {
-        in_float32(|| self.factors_times(&ops::matmul(b, &self.start).transpose(1, 2)).transpose(1, 2))
-    }
-}
-
-/// The golden vectors have 16 landmarks, fewer than the convolution's taps. These tests cover real widths.
+/// The golden vectors have 16 landmarks, fewer than the convolution's taps. This covers a real width.
 #[cfg(test)]
 mod tests {
     use milbench_core::random::Key;
-    use tch::{Device, Kind};
+    use tch::Device;
 
     use super::*;
     use crate::params::Parameters;
-
-    fn relative_error(got: &Tensor, want: &Tensor) -> f64 {
-        ((got - want).abs().max() / want.abs().max()).double_value(&[])
-    }
 
     #[test]
     fn the_class_token_alone_equals_the_first_of_all_rows() {
         let (layer, _) = Parameters::collect(Key::new(0), Device::Cpu, |scope| Nystrom::new(scope, 128));
         for count in [2, 17, 50, 64, 65, 290] {
             let tokens = Init::Normal(1.0).draw(&[count, 128], Key::new(0));
-            assert!(
-                relative_error(
-                    &layer.first_row(&tokens.narrow(0, 0, 1), &tokens).0,
-                    &layer.all_rows(&tokens).narrow(0, 0, 1)
-                ) < 1e-4,
-                "{count}"
-            );
-        }
-    }
-
-    #[test]
-    fn the_factored_inverse_equals_the_iteration_in_float64() {
-        // From nearly uniform attention, which is nearly singular, to sharp.
-        for sharpness in [0.01, 1.0, 10.0] {
-            let a = (Init::Normal(1.0).draw(&[2, 256, 256], Key::new(0)) * sharpness).softmax(-1, None);
-            let exact = a.to_kind(Kind::Double);
-            let identity = Tensor::eye(256, (Kind::Double, Device::Cpu));
-            let largest_sum = |axis: i64| exact.sum_dim_intlist(axis, false, None).max();
-            let mut z = exact.transpose(1, 2) / (largest_sum(1) * largest_sum(2));
-            for _ in 0..INVERSE_ITERATIONS {
-                let y = exact.bmm(&z);
-                z = z.bmm(&(&identity * 13 - y.bmm(&(&identity * 15 - y.bmm(&(&identity * 7 - &y)))))) / 4;
-            }
-            let (inverse, b, z) =
-                (PseudoInverse::new(&a), Init::Normal(1.0).draw(&[2, 256, 64], Key::new(0)), z.to_kind(Kind::Float));
-            assert!(relative_error(&inverse.times(&b), &z.bmm(&b)) < 1e-3, "{sharpness}");
-            assert!(
-                relative_error(&inverse.after(&b.transpose(1, 2)), &b.transpose(1, 2).bmm(&z)) < 1e-3,
-                "{sharpness}"
-            );
+            let (got, want) =
+                (layer.first_row(&tokens.narrow(0, 0, 1), &tokens).0, layer.all_rows(&tokens).narrow(0, 0, 1));
+            assert!(got.allclose(&want, 1e-4, 1e-5, false), "{count}");
         }
     }
 }

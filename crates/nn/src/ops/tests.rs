@@ -19,6 +19,7 @@ fn laid_out(values: &Tensor, layout: usize) -> Tensor {
 /// Compares the result and every gradient, in both precisions.
 #[track_caller]
 fn check(shapes: &[&[i64]], layout: usize, operation: impl Fn(&[Tensor]) -> Tensor) {
+    crate::kernels::start_threads(3);
     let evaluate = |kind: Kind, precision: Precision| {
         let input = |(index, shape): (usize, &&[i64])| {
             let values = Init::Normal(1.0).draw(shape, Key::new(index as u64)).to_kind(kind);
@@ -43,7 +44,7 @@ fn check(shapes: &[&[i64]], layout: usize, operation: impl Fn(&[Tensor]) -> Tens
 #[test]
 fn products_of_any_size_and_layout() {
     let mut rng = Key::new(0).rng();
-    let sides = [1, 2, 3, 7, 16, 17, 31, 32, 33, 48, 50, 64, 65, 97, 130, 513, 1100, 1700];
+    let sides = [1, 2, 3, 7, 16, 17, 31, 32, 33, 48, 50, 64, 65, 97, 130, 513, 1100, 5000];
     for layout in 0..270 {
         let [m, k, n] = [(); 3].map(|()| *sides.choose(&mut rng).unwrap());
         if m * k * n > 30_000_000 {

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::{CStr, c_char, c_int, c_void},
-    mem::ManuallyDrop,
+    mem::{ManuallyDrop, MaybeUninit},
     panic::{AssertUnwindSafe, catch_unwind},
     ptr, slice,
 };
@@ -14,7 +14,9 @@ use torch_sys::C_tensor;
 type Thrown = *const c_char;
 
 unsafe extern "C" {
-    safe fn milbench_grad_is_enabled() -> bool;
+    fn milbench_layout(tensor: *const C_tensor, layout: *mut Layout) -> bool;
+    fn milbench_blank(sizes: *const usize, axes: usize, tensor: &mut *mut C_tensor) -> Thrown;
+    fn milbench_wants_gradient(tensor: *const C_tensor) -> bool;
     fn milbench_record(
         outputs: *const *const C_tensor,
         output_count: usize,
@@ -22,6 +24,9 @@ unsafe extern "C" {
         input_count: usize,
         closure: *mut c_void,
     ) -> Thrown;
+    fn milbench_attach_sink(tensor: *const C_tensor, parameter: usize) -> *mut c_void;
+    fn milbench_drop_sink(sink: *mut c_void);
+    fn milbench_backward(loss: *const C_tensor, receiver: *mut c_void) -> Thrown;
     safe fn milbench_take_stream(gpu: c_int) -> Thrown;
     safe fn milbench_wait_for_stream(gpu: c_int) -> Thrown;
     safe fn milbench_free_gpu_bytes(gpu: c_int, bytes: &mut usize) -> Thrown;
@@ -37,11 +42,38 @@ fn check(thrown: Thrown) {
     }
 }
 
+/// Where a tensor's values lie. Axes that it lacks come first, with a size and a step of 1.
+#[repr(C)]
+pub struct Layout {
+    pub data: *mut f32,
+    pub axes: usize,
+    pub sizes: [usize; 3],
+    pub steps: [usize; 3],
+}
+
+/// For a float32 tensor of up to three axes on the CPU. Through tch this takes six calls, which a small bag feels.
+pub fn layout(tensor: &Tensor) -> Option<Layout> {
+    let mut layout = MaybeUninit::uninit();
+    // SAFETY: the tensor is live, and the shim fills the layout in if it says so.
+    unsafe { milbench_layout(tensor.as_ptr(), layout.as_mut_ptr()).then(|| layout.assume_init()) }
+}
+
+/// A float32 tensor on the CPU, whose values a kernel is about to write.
+pub fn blank(shape: &[usize]) -> Tensor {
+    let mut tensor = ptr::null_mut();
+    // SAFETY: the shape is that long, and the shim hands over a tensor unless it throws.
+    unsafe {
+        check(milbench_blank(shape.as_ptr(), shape.len(), &mut tensor));
+        Tensor::from_ptr(tensor)
+    }
+}
+
 pub type Gradients = Vec<Option<Tensor>>;
 type Backward = Box<dyn FnOnce(Gradients) -> Gradients>;
 
 pub fn wants_gradient(tensor: &Tensor) -> bool {
-    milbench_grad_is_enabled() && tensor.requires_grad()
+    // SAFETY: the tensor is live.
+    unsafe { milbench_wants_gradient(tensor.as_ptr()) }
 }
 
 /// Makes fresh `outputs` a function of `inputs`. `backward` gets the outputs' gradients, at least one of which is
@@ -96,8 +128,40 @@ unsafe extern "C" fn milbench_drop_backward(closure: *mut Backward) {
     drop(unsafe { Box::from_raw(closure) });
 }
 
+/// While it lasts, a parameter's gradient goes to the caller of [`backward`], under this number.
+pub struct Sink(*mut c_void);
+
+impl Sink {
+    pub fn attach(tensor: &Tensor, parameter: usize) -> Self {
+        assert!(tensor.requires_grad());
+        // SAFETY: the tensor is live, and takes part in autograd.
+        Self(unsafe { milbench_attach_sink(tensor.as_ptr(), parameter) })
+    }
+}
+
+impl Drop for Sink {
+    fn drop(&mut self) {
+        // SAFETY: the pointer is from `attach`, and this is its only owner.
+        unsafe { milbench_drop_sink(self.0) };
+    }
+}
+
+type Receiver<'a> = &'a mut dyn FnMut(usize, Tensor);
+
+/// Hands over each parameter's gradient as soon as it is complete. The pass stays on this thread, where libtorch
+/// would send those of all a GPU's runs through one of its own.
+pub fn backward(loss: &Tensor, mut receiver: Receiver) {
+    // SAFETY: the tensor is live, and the shim uses the receiver only during the call.
+    check(unsafe { milbench_backward(loss.as_ptr(), (&raw mut receiver).cast()) });
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn milbench_receive(receiver: *mut Receiver, parameter: usize, gradient: *mut C_tensor) -> bool {
+    // SAFETY: the shim passes the receiver from `backward`, and hands the tensor over.
+    catch_unwind(AssertUnwindSafe(|| unsafe { (*receiver)(parameter, Tensor::from_ptr(gradient)) })).is_ok()
+}
+
 /// Gives this thread a stream, from a pool of 32, so that its kernels run beside those of other threads.
-/// Its backward passes also stay on it: libtorch would send every thread's through one.
 pub fn take_stream(gpu: usize) {
     check(milbench_take_stream(gpu as c_int));
 }

@@ -1,6 +1,7 @@
 // The parts of libtorch that tch does not bind. mod.rs beside this file says what each is for.
 
 #include <ATen/DeviceAccelerator.h>
+#include <ATen/EmptyTensor.h>
 #include <c10/core/Allocator.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -15,6 +16,7 @@ extern "C" {
 // Both take the closure over. Absent gradients are null, and the first says whether it succeeded.
 bool milbench_run_backward(void* closure, Tensor* const* incoming, size_t count, Tensor** outgoing);
 void milbench_drop_backward(void* closure);
+bool milbench_receive(void* receiver, size_t parameter, Tensor* gradient);
 }
 
 namespace {
@@ -22,11 +24,11 @@ namespace {
 // Null, or the message of what `work` threw.
 template <typename Work>
 const char* guarded(Work work) {
-  thread_local std::string message;
   try {
     work();
     return nullptr;
   } catch (const std::exception& error) {
+    thread_local std::string message;
     message = error.what();
     return message.c_str();
   }
@@ -59,6 +61,22 @@ struct RustBackward : torch::autograd::Node {
   }
 };
 
+thread_local void* receiver;
+
+// In place of AccumulateGrad. With the highest sequence number it runs as soon as its gradient is complete.
+struct Sink : torch::autograd::Node {
+  size_t parameter;
+
+  explicit Sink(size_t parameter) : Node(UINT64_MAX), parameter(parameter) {}
+
+  variable_list apply(variable_list&& gradients) override {
+    TORCH_CHECK(receiver, "parameters get their gradients through shim::backward");
+    TORCH_CHECK(!gradients[0].defined() || milbench_receive(receiver, parameter, new Tensor(std::move(gradients[0]))),
+                "a gradient could not be applied, most likely for lack of memory");
+    return {};
+  }
+};
+
 struct MemoryMeter : c10::MemoryReportingInfoBase {
   int64_t held = 0, peak = 0;
 
@@ -75,7 +93,24 @@ thread_local std::shared_ptr<MemoryMeter> meter;
 
 extern "C" {
 
-bool milbench_grad_is_enabled() { return c10::GradMode::is_enabled(); }
+struct Layout {
+  void* data;
+  size_t axes, sizes[3], steps[3];
+};
+
+bool milbench_layout(const Tensor* tensor, Layout* layout) {
+  if (!tensor->is_cpu() || tensor->scalar_type() != at::kFloat || tensor->dim() > 3) return false;
+  *layout = {tensor->mutable_data_ptr(), size_t(tensor->dim()), {1, 1, 1}, {1, 1, 1}};
+  std::copy_backward(tensor->sizes().begin(), tensor->sizes().end(), std::end(layout->sizes));
+  std::copy_backward(tensor->strides().begin(), tensor->strides().end(), std::end(layout->steps));
+  return true;
+}
+
+const char* milbench_blank(const int64_t* sizes, size_t axes, Tensor** tensor) {
+  return guarded([&] { *tensor = new Tensor(at::detail::empty_cpu({sizes, axes}, at::kFloat)); });
+}
+
+bool milbench_wants_gradient(const Tensor* tensor) { return c10::GradMode::is_enabled() && tensor->requires_grad(); }
 
 const char* milbench_record(const Tensor* const* outputs, size_t output_count, const Tensor* const* inputs,
                             size_t input_count, void* closure) {
@@ -91,13 +126,29 @@ const char* milbench_record(const Tensor* const* outputs, size_t output_count, c
   });
 }
 
+std::shared_ptr<Sink>* milbench_attach_sink(const Tensor* tensor, size_t parameter) {
+  auto sink = new std::shared_ptr<Sink>(std::make_shared<Sink>(parameter));
+  (*sink)->add_input_metadata(*tensor);
+  torch::autograd::impl::set_grad_accumulator(*tensor, *sink);
+  return sink;
+}
+
+void milbench_drop_sink(std::shared_ptr<Sink>* sink) { delete sink; }
+
+const char* milbench_backward(const Tensor* loss, void* to) {
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+  receiver = to;
+  const char* thrown = guarded([&] { loss->backward(); });
+  receiver = nullptr;
+  return thrown;
+}
+
 const char* milbench_take_stream(int gpu) {
   return guarded([&] {
     c10::Device device(c10::kCUDA, gpu);
     c10::impl::VirtualGuardImpl cuda(c10::kCUDA);
     cuda.setDevice(device);
     cuda.exchangeStream(cuda.getStreamFromGlobalPool(device, false));
-    c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   });
 }
 
