@@ -22,7 +22,9 @@ def main() -> None:
     given = vars(parser.parse_args())
     methods = given.pop("methods")
 
-    heading("Method", "AUC, milbench", "AUC, yardstick", "Difference", "Seconds, milbench", "Seconds, yardstick", "Ratio")
+    heading(
+        "Method", "AUC, milbench", "AUC, yardstick", "Difference", "Seconds, milbench", "Seconds, yardstick", "Ratio"
+    )
     with tempfile.TemporaryDirectory() as store:
         work = Work(store=Path(store), **given)
         for method in methods:

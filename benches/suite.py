@@ -40,7 +40,10 @@ class Suite:
         columns = ["milbench s", "Yardstick s", "Ratio", "milbench MB", "Yardstick MB"]
         heading("Method", "Epochs", *(f"{name}, {column}" for name in self.args.precisions for column in columns))
         for method in (method for method in self.args.methods if method in epochs):
-            cells = [self.pair(replace(work, epochs=epochs[method], precision=name), [method]) for name in self.args.precisions]
+            cells = [
+                self.pair(replace(work, epochs=epochs[method], precision=name), [method])
+                for name in self.args.precisions
+            ]
             row(ROWS[method][0], epochs[method], *(cell for each in cells for cell in each))
 
     def pair(self, work: Work, methods: list[str]) -> list[str]:
@@ -79,7 +82,9 @@ class Suite:
     def table(self) -> None:
         """All of Table 4 as one command, on bags of about 10,000 × 512, with one variant a row."""
         size = GPU_TABLE if self.args.device == "cuda" else {"slides": 16, "folds": 2, "epochs": 3}
-        heading("Precision", *map(str.capitalize, size), "milbench s", "Yardstick s", "Ratio", "milbench MB", "Yardstick MB")
+        heading(
+            "Precision", *map(str.capitalize, size), "milbench s", "Yardstick s", "Ratio", "milbench MB", "Yardstick MB"
+        )
         with self.cohort(size["slides"], 10_000) as work:
             for name in self.args.precisions:
                 sized = replace(work, folds=size["folds"], epochs=size["epochs"], precision=name)
@@ -87,7 +92,9 @@ class Suite:
 
     def inference(self) -> None:
         """Milliseconds to predict a bag of about 10,000 × 512 on one thread: whole, and from 100 subsamples of 20%."""
-        heading("Model", *(f"{how}, {column}" for how in ("Whole", "MC") for column in ("milbench", "yardstick", "ratio")))
+        heading(
+            "Model", *(f"{how}, {column}" for how in ("Whole", "MC") for column in ("milbench", "yardstick", "ratio"))
+        )
         with self.cohort(8, 10_000) as work:
             for method in ("abmil", "dsmil", "slot-mil"):
                 ours = []
@@ -96,11 +103,19 @@ class Suite:
                     _, (summary,) = milbench(replace(work, epochs=1), [method], *flags, "--threads=1")
                     ours.append(float(summary["infer_s"]))
                 splits = read_table(results_of(work) / "splits.csv")
-                files = [work.features / f"{each['slide_id']}.h5" for each in splits if (each["fold"], each["role"]) == ("0", "test")]
+                files = [
+                    work.features / f"{each['slide_id']}.h5"
+                    for each in splits
+                    if (each["fold"], each["role"]) == ("0", "test")
+                ]
                 flags = ["--samples=100", "--subsample=0.2", f"--device={work.device}"]
-                theirs = map(float, measure([sys.executable, ROOT / "benches/infer.py", method, *files, *flags]).output.split())
+                theirs = map(
+                    float, measure([sys.executable, ROOT / "benches/infer.py", method, *files, *flags]).output.split()
+                )
                 each = 1000 / len(files)
-                cells = [(f"{a * each:.1f}", f"{b * each:.1f}", f"{b / a:.1f}×") for a, b in zip(ours, theirs, strict=True)]
+                cells = [
+                    (f"{a * each:.1f}", f"{b * each:.1f}", f"{b / a:.1f}×") for a, b in zip(ours, theirs, strict=True)
+                ]
                 row(ROWS[method][0], *cells[0], *cells[1])
 
     def startup(self) -> None:
@@ -128,7 +143,9 @@ class Suite:
             with self.cohort(slides, patches) as work:
                 cells = dict.fromkeys(on_large_bags, "")
                 for method, count in epochs.items():
-                    cells[method] = f"{milbench(replace(work, epochs=repeats * count), [method], *flags)[0].seconds:.1f}"
+                    cells[method] = (
+                        f"{milbench(replace(work, epochs=repeats * count), [method], *flags)[0].seconds:.1f}"
+                    )
                 row(f"{slides:,} bags of {patches:,}, {repeats}× the epochs", *cells.values())
 
     def memory(self) -> None:
@@ -160,8 +177,12 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--precisions", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--yardstick-jobs", nargs=1, type=int, default=[], help="its folds at once [default: one a core]")
-    parser.add_argument("--small", nargs=2, type=Path, metavar=("FEATURES", "LABELS"), help="a real cohort of small bags")
+    parser.add_argument(
+        "--yardstick-jobs", nargs=1, type=int, default=[], help="its folds at once [default: one a core]"
+    )
+    parser.add_argument(
+        "--small", nargs=2, type=Path, metavar=("FEATURES", "LABELS"), help="a real cohort of small bags"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

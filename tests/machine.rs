@@ -14,9 +14,10 @@ use common::*;
 const PREDICTIONS: &str = "results/mine/t/predictions.csv";
 
 /// Runs `mine.yaml`, and kills up to `kills` workers in the middle of a long run.
-fn killing(project: &Project, flags: &str, kills: usize) -> Output {
+fn killing(project: &Project, flags: &str, variables: &[(&str, &str)], kills: usize) -> Output {
     let mut command = project.milbench(&format!("run mine.yaml {OWN_COHORT} --name t --set split.folds=2 {flags}"));
-    let mut parent = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut parent =
+        command.envs(variables.iter().copied()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // Only the long runs make a worker report this often. If none is seen, they end and the test fails.
     let is_training = |pid: &&str| {
         let io = fs::read_to_string(format!("/proc/{pid}/io")).unwrap_or_default();
@@ -40,21 +41,24 @@ fn killing(project: &Project, flags: &str, kills: usize) -> Output {
 fn a_killed_worker_costs_only_its_own_run() {
     let project = Project::with_cohort();
     project.write("mine.yaml", "methods: [{model: mean, train: {epochs: 1}}, {model: ilra, train: {epochs: 2000}}]");
-    let (table, _) = finished(1, killing(&project, "--jobs 1", usize::MAX));
+    let (table, _) = finished(1, killing(&project, "--jobs 1", &[], usize::MAX));
     assert!(table.contains("ilra (2 of 2 runs failed)") && table.contains("most likely for lack of memory"), "{table}");
     assert_eq!(project.table("results/mine/t/summary.csv")[0]["runs"], "2");
 }
 
+/// With one worker the runs are lanes of it, as they are on a GPU.
 #[test]
-fn a_run_that_is_killed_beside_others_is_tried_alone() {
-    let [killed, left_alone] = [1, 0].map(|kills| {
-        let project = Project::with_cohort();
-        project.write("mine.yaml", "methods: [{model: abmil, train: {epochs: 500}}]");
-        let (_, messages) = finished(0, killing(&project, "--jobs 2", kills));
-        assert_eq!(messages.matches("will be tried again alone").count(), kills, "{messages}");
-        project.read(PREDICTIONS)
-    });
-    assert!(killed == left_alone);
+fn runs_that_are_killed_beside_others_are_tried_alone() {
+    let one_worker: &[_] = &[("MILBENCH_ONE_WORKER", "1")];
+    let predictions =
+        [(&[][..], 0, 0), (&[], 1, 1), (one_worker, 0, 0), (one_worker, 1, 2)].map(|(variables, kills, retries)| {
+            let project = Project::with_cohort();
+            project.write("mine.yaml", "methods: [{model: transmil, train: {epochs: 50}}]");
+            let (_, messages) = finished(0, killing(&project, "--jobs 2 --threads 1", variables, kills));
+            assert_eq!(messages.matches("will be tried again alone").count(), retries, "{messages}");
+            project.read(PREDICTIONS)
+        });
+    assert!(predictions.iter().all(|each| *each == predictions[0]));
 }
 
 #[test]

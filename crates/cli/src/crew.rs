@@ -48,7 +48,10 @@ impl Crew {
         let setup =
             |device, lanes, memory| Setup { slides: slides.clone(), device, threads, lanes, memory, keeps_bags: true };
         match devices[..] {
-            [Device::Cpu] => vec![setup(Device::Cpu, 1, memory.saturating_sub(jobs as u64 * WORKER_BYTES)); jobs],
+            // The variable lets a machine without a GPU test how one is driven.
+            [Device::Cpu] if std::env::var_os("MILBENCH_ONE_WORKER").is_none() => {
+                vec![setup(Device::Cpu, 1, memory.saturating_sub(jobs as u64 * WORKER_BYTES)); jobs]
+            }
             _ => devices
                 .iter()
                 .enumerate()

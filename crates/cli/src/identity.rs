@@ -2,14 +2,14 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use milbench_core::spec::Settings;
+use milbench_core::{checksum, spec::Settings};
 use milbench_data::Cohort;
 use milbench_nn::device::Device;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub fn digest(content: &impl Serialize) -> String {
-    blake3::hash(&serde_json::to_vec(content).expect("plain data")).to_hex()[..32].to_owned()
+    checksum::of(&[&serde_json::to_vec(content).expect("plain data")])
 }
 
 /// What a fold gives a run.

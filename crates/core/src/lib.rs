@@ -1,6 +1,7 @@
 //! What an experiment is, apart from how it is computed: specs, folds, metrics and run records.
 
 pub mod atomic;
+pub mod checksum;
 pub mod problem;
 pub mod random;
 pub mod run;

@@ -53,7 +53,7 @@ impl RunStore {
 
     pub fn ids(&self) -> Vec<String> {
         let entries = fs::read_dir(self.0.join("trained")).into_iter().flatten().flatten();
-        let is_id = |name: &String| name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit());
+        let is_id = |name: &String| crate::checksum::is_one(name);
         entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(is_id).collect()
     }
 

@@ -39,7 +39,7 @@ pub struct Probe {
 impl Probe {
     /// The most that a run's tensors take at once.
     pub fn peak_bytes(&self, settings: &Settings) -> u64 {
-        // The weights, Adam's two moments and the selected epochs, all of which are copied twice to be saved.
+        // The weights, Adam's two moments and the selected epochs, all of which are copied twice to be resumed.
         let copies = 3 * (3 + u64::from(settings.train.best_epochs.get()));
         self.bag_bytes + 4 * self.size.params * copies
     }

@@ -2,20 +2,27 @@
 //!
 //! A tensor is called `epoch_<n>.<parameter>`. The header's entry `milbench` holds the rest, as JSON.
 
-use std::{collections::HashMap, path::Path};
+use std::{collections::HashMap, path::Path, slice};
 
 use anyhow::Result;
 use milbench_core::{
     atomic::{self, Unwritable},
+    checksum,
     run::{Curve, Origin},
     selection::Validation,
     store,
 };
-use safetensors::{Dtype, SafeTensors, tensor::TensorView};
+use safetensors::{
+    Dtype, SafeTensors,
+    tensor::{Metadata, TensorInfo},
+};
 use serde::{Deserialize, Serialize};
-use tch::{Device, Tensor};
+use tch::{Device, Kind, Tensor};
 
-use crate::{adam::AdamState, params::Parameters};
+use crate::{
+    adam::AdamState,
+    params::{Parameter, Parameters},
+};
 
 const HEADER_KEY: &str = "milbench";
 const UNFINISHED: [&str; 3] = ["latest", "adam_mean", "adam_square"];
@@ -54,18 +61,19 @@ impl Header {
     }
 }
 
-fn checksum(sets: &[Vec<f32>]) -> String {
-    let mut hasher = blake3::Hasher::new();
-    sets.iter().for_each(|values| _ = hasher.update(bytemuck::cast_slice(values)));
-    hasher.finalize().to_hex()[..32].to_owned()
-}
-
 impl Trained {
+    /// Each set of weights is written from where it lies: ten epochs of them are as much memory as a run needs besides.
     pub(crate) fn save(&mut self, path: &Path, parameters: &Parameters) -> Result<()> {
         let unfinished = self.unfinished.iter().flat_map(|(latest, adam)| [latest, &adam.mean, &adam.square]);
         let sets = self.selected.iter().map(|selected| &selected.weights).chain(unfinished);
-        let sets = sets.map(Vec::<f32>::try_from).collect::<Result<Vec<_>, _>>()?;
-        self.origin.weights = checksum(&sets);
+        let sets = Vec::from_iter(sets.map(|set| set.to(Device::Cpu).contiguous()));
+        let set_bytes = 4 * parameters.flat.numel();
+        assert!(sets.iter().all(|set| set.kind() == Kind::Float && 4 * set.numel() == set_bytes));
+        // SAFETY: contiguous CPU tensors of that size, which nothing changes before the function returns.
+        let sets = Vec::from_iter(
+            sets.iter().map(|set| unsafe { slice::from_raw_parts(set.data_ptr().cast::<u8>(), set_bytes) }),
+        );
+        self.origin.weights = checksum::of(&sets);
         let header = Header {
             selected: self.selected.iter().map(|selected| (selected.epoch, selected.validation)).collect(),
             curve: self.curve.clone(),
@@ -73,15 +81,18 @@ impl Trained {
             origin: self.origin.clone(),
         };
         let mut tensors = Vec::new();
-        for (prefix, values) in header.prefixes().zip(&sets) {
-            for parameter in &parameters.list {
-                let shape = parameter.tensor.size().into_iter().map(|axis| axis as usize).collect();
-                let view = TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(&values[parameter.range.clone()]))?;
-                tensors.push((format!("{prefix}.{}", parameter.name), view));
+        for (set, prefix) in header.prefixes().enumerate() {
+            for Parameter { name, tensor, range, .. } in &parameters.list {
+                let shape = tensor.size().into_iter().map(|axis| axis as usize).collect();
+                let data_offsets = [range.start, range.end].map(|value| set * set_bytes + 4 * value).into();
+                tensors.push((format!("{prefix}.{name}"), TensorInfo { dtype: Dtype::F32, shape, data_offsets }));
             }
         }
         let header = HashMap::from([(HEADER_KEY.to_owned(), String::from_utf8(store::to_json(&header))?)]);
-        Ok(atomic::write(path, &[&safetensors::serialize(tensors, Some(header))?]).map_err(Unwritable::from)?)
+        let mut header = serde_json::to_vec(&Metadata::new(Some(header), tensors)?)?;
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let length = (header.len() as u64).to_le_bytes();
+        Ok(atomic::write(path, &[&[&length[..], &header], &sets[..]].concat()).map_err(Unwritable::from)?)
     }
 
     /// `None` if the file is absent or damaged.
@@ -100,7 +111,8 @@ impl Trained {
             Some(values)
         };
         let sets: Vec<Vec<f32>> = header.prefixes().map(read).collect::<Option<_>>()?;
-        (checksum(&sets) == header.origin.weights).then_some(())?;
+        let found = checksum::of(&Vec::from_iter(sets.iter().map(|values| bytemuck::cast_slice(values))));
+        (found == header.origin.weights).then_some(())?;
 
         let mut sets = sets.into_iter().map(|values| Tensor::from_slice(&values).to(device));
         let selected = header.selected.iter().zip(&mut sets);

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use file::{About, Draft, Stamp};
 pub use file::{MappedBag, StoredBag, StoredTiles};
 use milbench_core::atomic::{self, Unwritable};
+use milbench_core::checksum;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use twox_hash::XxHash3_128;
@@ -74,7 +75,7 @@ impl FeatureStore {
     pub fn files(&self) -> io::Result<Vec<PathBuf>> {
         let is_ours = |name: &str| {
             let stem = name.strip_suffix(".bag").or(name.strip_suffix(".index")).unwrap_or_default();
-            stem.split('-').all(|hash| hash.len() == 32 && hash.bytes().all(|digit| digit.is_ascii_hexdigit()))
+            stem.split('-').all(checksum::is_one)
         };
         let entries = fs::read_dir(&self.folder)?.flatten();
         Ok(entries.filter(|entry| is_ours(&entry.file_name().to_string_lossy())).map(|entry| entry.path()).collect())
@@ -111,7 +112,7 @@ impl FeatureStore {
     ) -> Result<Option<Members>> {
         let (key, stamp) = identify(source)?;
         let index_path = self.folder.join(format!("{key}.index"));
-        let member_path = |name: &str| self.folder.join(format!("{key}-{}.bag", short_hash(name.as_bytes())));
+        let member_path = |name: &str| self.folder.join(format!("{key}-{}.bag", checksum::of(&[name.as_bytes()])));
         let stored = |name: &str| {
             let path = member_path(name);
             current::<About>(&path, &stamp).map(|about| Converted::new(&path, about))
@@ -154,8 +155,7 @@ impl FeatureStore {
         if let [only] = parts {
             return Ok((*only).clone());
         }
-        let joined =
-            |of: fn(&StoredBag) -> &[u8]| short_hash(&parts.iter().map(|part| of(part)).collect::<Vec<_>>().concat());
+        let joined = |of: fn(&StoredBag) -> &[u8]| checksum::of(&parts.iter().map(|part| of(part)).collect::<Vec<_>>());
         let path = self.folder.join(format!("{}.bag", joined(|part| part.path.as_os_str().as_encoded_bytes())));
         let stamp = joined(|part| part.checksum.as_bytes());
         let converted = match current::<About>(&path, &stamp) {
@@ -208,15 +208,11 @@ impl Sink for Hashing {
     }
 }
 
-fn short_hash(bytes: &[u8]) -> String {
-    blake3::hash(bytes).to_hex()[..32].to_owned()
-}
-
 /// The name under which a source's conversion is kept, and the source's stamp.
 fn identify(source: &Path) -> io::Result<(String, Stamp)> {
     let about = fs::metadata(source)?;
     let stamp = [about.size() as i64, about.mtime(), about.mtime_nsec(), about.ctime(), about.ctime_nsec()];
-    Ok((short_hash(source.canonicalize()?.as_os_str().as_encoded_bytes()), format!("{stamp:?}")))
+    Ok((checksum::of(&[source.canonicalize()?.as_os_str().as_encoded_bytes()]), format!("{stamp:?}")))
 }
 
 fn current<T: DeserializeOwned>(path: &Path, stamp: &str) -> Option<T> {

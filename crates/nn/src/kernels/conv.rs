@@ -50,6 +50,17 @@ impl Image<'_> {
         }
     }
 
+    /// Fetches the pixels that the next run will be the first to see, and that run of `others`.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    fn prefetch(self, taps: Image, [y, x, channel]: [usize; 3], others: [Option<Matrix>; 2]) {
+        let (next, reach) = (y * self.width + x + RUN, taps.pixels.rows / taps.width / 2 * self.width + taps.width / 2);
+        for pixel in next..next + RUN {
+            self.pixels.prefetch_at(pixel + reach, channel);
+            others.iter().flatten().for_each(|other| other.prefetch_at(pixel, channel));
+        }
+    }
+
     /// Calls `visit` with the row, first column and first channel of each run. Threads take channels of their own.
     #[inline]
     fn runs(self, taps: Image, visit: impl Fn([usize; 3]) + Sync + Send) {
@@ -66,6 +77,7 @@ impl Image<'_> {
     #[target_feature(enable = "avx512f")]
     fn convolve(self, taps: Image, addend: Option<Matrix>, out: Matrix) {
         self.runs(taps, |[y, x, channel]| {
+            self.prefetch(taps, [y, x, channel], [Some(out), addend]);
             let mut sums =
                 addend.map_or([all(0.0); RUN], |pixels| Image { pixels, ..self }.run(y, x as isize, channel));
             self.windows(taps, [y, x, channel], |tap_y, tap_x, seen| {
@@ -82,6 +94,7 @@ impl Image<'_> {
     #[target_feature(enable = "avx512f")]
     fn add_tap_gradients(self, incoming: Image, of_taps: Image) {
         self.runs(of_taps, |[y, x, channel]| {
+            self.prefetch(of_taps, [y, x, channel], [Some(incoming.pixels), None]);
             let incoming = incoming.run::<RUN>(y, x as isize, channel);
             self.windows(of_taps, [y, x, channel], |tap_y, tap_x, seen| {
                 let mut sums = of_taps.run::<TAPS>(tap_y, tap_x as isize, channel);

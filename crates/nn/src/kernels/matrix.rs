@@ -134,6 +134,13 @@ impl<'a> Matrix<'a> {
         }
     }
 
+    /// The place may be outside the matrix.
+    #[inline]
+    #[target_feature(enable = "avx512f")]
+    pub fn prefetch_at(self, row: usize, column: usize) {
+        _mm_prefetch::<_MM_HINT_T1>(self.data.wrapping_add(row * self.row_step + column).cast());
+    }
+
     /// A row, for a pass through a matrix that is not in the cache.
     #[inline]
     #[target_feature(enable = "avx512f")]

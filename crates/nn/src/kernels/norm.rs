@@ -41,6 +41,16 @@ pub fn unstandardise(gradient: Row, standardised: Row, factor: f32) {
     gradient.write(|at| standardised.get(at).mul_add(all(-along), gradient.get(at) - all(mean)) * all(factor));
 }
 
+/// A row of `x + residual`. The sum is made again for the backward pass, which is cheaper than to keep it.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn input_row<'a>(x: Matrix<'a>, residual: Option<Matrix>, row: usize, room: Row<'a>) -> Row<'a> {
+    let own = x.streamed_row(row);
+    let Some(other) = residual.map(|residual| residual.streamed_row(row)) else { return own };
+    room.write(|at| own.get(at) + other.get(at));
+    room
+}
+
 #[target_feature(enable = "avx512f")]
 pub fn layer_norm(x: &Tensor, residual: Option<&Tensor>, gain: &Tensor, bias: &Tensor) -> Tensor {
     let inputs = [Some(x), residual, Some(gain), Some(bias)];
@@ -49,39 +59,36 @@ pub fn layer_norm(x: &Tensor, residual: Option<&Tensor>, gain: &Tensor, bias: &T
     assert!(others.is_none_or(|others| (others.rows, others.columns) == (rows.rows, rows.columns)));
     assert_eq!([gains.columns, biases.columns], [rows.columns; 2]);
     let shape = [rows.rows, rows.columns][2 - x.dim()..].to_vec();
-    let (output, sum) = (blank(&shape), if residual.is_some() { blank(&shape) } else { x.shallow_clone() });
-    let (sums, gains, biases) = (Matrix::of(&sum), gains.row(0), biases.row(0));
-    let (out, mut moments) = (Matrix::of(&output), Vec::with_capacity(rows.rows));
+    let (output, mut moments) = (blank(&shape), Vec::with_capacity(rows.rows));
+    let (out, gains, biases) = (Matrix::of(&output), gains.row(0), biases.row(0));
     for row in 0..rows.rows {
-        let (sum, out) = (sums.streamed_row(row), out.streamed_row(row));
-        if let Some(others) = others {
-            let [own, other] = [rows.streamed_row(row), others.streamed_row(row)];
-            sum.write(|at| own.get(at) + other.get(at));
-        }
-        moments.push(Moments::of(sum));
-        let moments = moments[row];
-        out.write(|at| moments.standardise(sum.get(at)).mul_add(gains.get(at), biases.get(at)));
+        let out = out.streamed_row(row);
+        let input = input_row(rows, others, row, out);
+        let own = Moments::of(input);
+        out.write(|at| own.standardise(input.get(at)).mul_add(gains.get(at), biases.get(at)));
+        moments.push(own);
     }
 
-    let has_residual = residual.is_some();
     differentiable(output, &inputs, move |incoming| {
-        let (incoming, sums, gains) = (by_rows(&incoming), Matrix::of(&sum), Matrix::of(&gain).row(0));
-        let (of_x, of_gain, of_bias) = (blank(&shape), blank(&[sums.columns]), blank(&[sums.columns]));
+        let (incoming, rows, others) = (by_rows(&incoming), Matrix::of(&x), residual.as_ref().map(Matrix::of));
+        let (of_x, of_gain, of_bias) = (blank(&shape), blank(&[rows.columns]), blank(&[rows.columns]));
         let [gain_sums, bias_sums] = [&of_gain, &of_bias].map(|total| Matrix::of(total).fill(0.0).row(0));
-        let scratch = Scratch::new(1, sums.columns);
-        let standardised = scratch.all().row(0);
-        let [incoming, out] = [&incoming, &of_x].map(Matrix::of);
+        let (scratch, [incoming, out, gains]) =
+            (Scratch::new(1, rows.columns), [&incoming, &of_x, &gain].map(Matrix::of));
+        let (standardised, gains) = (scratch.all().row(0), gains.row(0));
         for (row, moments) in moments.into_iter().enumerate() {
-            let (row, incoming, out) = (sums.streamed_row(row), incoming.streamed_row(row), out.streamed_row(row));
+            let (input, incoming, out) =
+                (input_row(rows, others, row, standardised), incoming.streamed_row(row), out.streamed_row(row));
             out.write(|at| {
-                standardised.set(at, moments.standardise(row.get(at)));
-                gain_sums.set(at, incoming.get(at).mul_add(standardised.get(at), gain_sums.get(at)));
-                bias_sums.set(at, incoming.get(at) + bias_sums.get(at));
-                incoming.get(at) * gains.get(at)
+                let (value, incoming) = (moments.standardise(input.get(at)), incoming.get(at));
+                standardised.set(at, value);
+                gain_sums.set(at, incoming.mul_add(value, gain_sums.get(at)));
+                bias_sums.set(at, incoming + bias_sums.get(at));
+                incoming * gains.get(at)
             });
             unstandardise(out, standardised, moments.factor);
         }
-        let of_residual = has_residual.then(|| of_x.shallow_clone());
+        let of_residual = residual.is_some().then(|| of_x.shallow_clone());
         [Some(of_x), of_residual, Some(of_gain), Some(of_bias)]
     })
 }

@@ -67,8 +67,8 @@ impl Scorer for Probes {
 }
 
 struct Gated {
-    /// V, U, their biases, and w.
-    parameters: [Tensor; 5],
+    /// V over U, their biases, and w.
+    parameters: [Tensor; 3],
     mask: Option<Tensor>,
     /// Each patch's `tanh(V x)` and `sigmoid(U x)`, if there will be a backward pass.
     kept: Option<Tensor>,
@@ -76,9 +76,11 @@ struct Gated {
 
 #[target_feature(enable = "avx512f")]
 pub fn gated_pool(bag: &Tensor, gate: Gate, mask: Option<&Tensor>, pooling: Pooling, precision: Precision) -> Pooled {
-    let parameters = [gate.v.0, gate.u.0, gate.v.1, gate.u.1, gate.w];
+    // As one layer, V and U read each block once.
+    let [weight, bias] = [[gate.v.0, gate.u.0], [gate.v.1, gate.u.1]].map(|both| Tensor::cat(&both, 0));
+    let parameters = [&weight, &bias, gate.w];
     let is_trained = parameters.into_iter().chain([bag]).any(crate::shim::wants_gradient);
-    let kept = is_trained.then(|| blank(&[Matrix::of(bag).rows, 2 * gate.w.numel()]));
+    let kept = is_trained.then(|| blank(&[Matrix::of(bag).rows, bias.numel()]));
     let scorer = Gated { parameters: parameters.map(by_rows), mask: mask.map(by_rows), kept };
     pool(bag, scorer, &parameters.map(Some), pooling, precision)
 }
@@ -88,7 +90,7 @@ fn halves(both: Matrix) -> [Matrix; 2] {
 }
 
 impl Scorer for Gated {
-    type Views<'a> = ([Matrix<'a>; 5], Option<Matrix<'a>>, Option<Matrix<'a>>);
+    type Views<'a> = ([Matrix<'a>; 3], Option<Matrix<'a>>, Option<Matrix<'a>>);
 
     fn views(&self) -> Self::Views<'_> {
         (
@@ -103,17 +105,16 @@ impl Scorer for Gated {
     }
 
     fn work(&self) -> usize {
-        2 * self.parameters[4].numel()
+        self.parameters[1].numel()
     }
 
     #[target_feature(enable = "avx512f")]
-    unsafe fn score(([v, u, v_bias, u_bias, w], mask, kept): Self::Views<'_>, block: Block, scores: Matrix) {
+    unsafe fn score(([weight, bias, w], mask, kept): Self::Views<'_>, block: Block, scores: Matrix) {
         let (Block { patches, rows, precision }, w) = (block, w.row(0));
         let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
-        let ([tanh, sigmoid], own) =
-            (halves(kept.map_or(scratch[0].all(), |kept| kept.rows_in(patches))), scratch[1].all());
-        rows.times(v.t(), precision).plus(Some(v_bias.repeated(rows.rows))).write(tanh);
-        rows.times(u.t(), precision).plus(Some(u_bias.repeated(rows.rows))).write(sigmoid);
+        let (both, own) = (kept.map_or(scratch[0].all(), |kept| kept.rows_in(patches)), scratch[1].all());
+        rows.times(weight.t(), precision).plus(Some(bias.repeated(rows.rows))).write(both);
+        let [tanh, sigmoid] = halves(both);
         for (patch, (tanh, sigmoid)) in tanh.each_row().zip(sigmoid.each_row()).enumerate() {
             let score = w.total(|at| {
                 let (t, s) = (tanh.get(at).tanh(), sigmoid.get(at).sigmoid());
@@ -131,13 +132,13 @@ impl Scorer for Gated {
 
     #[target_feature(enable = "avx512f")]
     unsafe fn differentiate(
-        ([v, u, .., w], _, kept): Self::Views<'_>,
+        ([weight, _, w], _, kept): Self::Views<'_>,
         block: Block,
         of_scores: Matrix,
         sums: &[Matrix],
         of_block: Option<Matrix>,
     ) {
-        let (Block { patches, rows, precision }, w, of_w) = (block, w.row(0), sums[4].row(0));
+        let (Block { patches, rows, precision }, w, of_w) = (block, w.row(0), sums[2].row(0));
         let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
         let (of_inputs, of_own) = (halves(scratch[0].all()), scratch[1].all().fill(0.0));
         of_scores.add_rows_to(of_own);
@@ -155,10 +156,9 @@ impl Scorer for Gated {
                 (t * s).mul_add(of_score, of_w.get(at))
             });
         }
-        for (layer, (weight, of_input)) in [v, u].into_iter().zip(of_inputs).enumerate() {
-            of_input.t().times(rows, precision).add_to(sums[layer]);
-            of_input.add_rows_to(sums[2 + layer]);
-            of_block.into_iter().for_each(|of_block| of_input.times(weight, precision).add_to(of_block));
-        }
+        let of_both = scratch[0].all();
+        of_both.t().times(rows, precision).add_to(sums[0]);
+        of_both.add_rows_to(sums[1]);
+        of_block.into_iter().for_each(|of_block| of_both.times(weight, precision).add_to(of_block));
     }
 }
