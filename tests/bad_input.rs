@@ -35,6 +35,8 @@ fn a_wrong_flag() {
         ("--out labels.csv", "labels.csv: cannot be written to"),
         ("--device gpu", "expected auto, cpu, cuda"),
         ("--device cuda", "libtorch sees 0 GPUs"),
+        ("--device cuda:0,1,0", "a GPU is named twice"),
+        ("--memory lots", "expected gigabytes"),
     ] {
         refused(&project, &format!("{TABLE4} {flags}"), &[expected]);
     }

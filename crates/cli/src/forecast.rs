@@ -62,7 +62,7 @@ impl<'a> Forecast<'a> {
         bytes
     }
 
-    /// `48 runs on ucsb-breast: 36 to train (2.1 GB), 12 reused.`
+    /// `48 runs on ucsb-breast: 36 to train, 12 reused. They will take about 2.10 GB.`
     pub fn summary(&mut self) -> String {
         let (plan, bytes) = (self.plan, self.bytes(&self.plan.runs));
         let [training, testing, reused] =

@@ -3,6 +3,7 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 
 use milbench_core::problem::{self, Problem};
+use milbench_nn::device::Device;
 
 use crate::{
     process::Process,
@@ -99,6 +100,12 @@ impl Pool {
         self.events.try_iter().for_each(drop);
     }
 
+    /// Workers and their lanes.
+    fn seats(&self, most: usize) -> Vec<(usize, usize)> {
+        let lanes = |(index, worker): (usize, &Worker)| (0..worker.setup.lanes).map(move |lane| (index, lane));
+        self.workers.iter().enumerate().flat_map(lanes).take(most).collect()
+    }
+
     /// Does a job for each demand, `at_once` at most, and tells `watch` how each is doing.
     /// Gives each job's answer, or the reason that it has none.
     pub fn run(
@@ -108,13 +115,9 @@ impl Pool {
         job: &dyn Fn(usize) -> Job,
         watch: &mut dyn FnMut(usize, Notice),
     ) -> Vec<Result<Answer, String>> {
-        let lanes = self
-            .workers
-            .iter()
-            .enumerate()
-            .flat_map(|(index, worker)| (0..worker.setup.lanes).map(move |lane| (index, lane)));
-        let seats = Vec::from_iter(lanes.take(at_once));
-        let is_crowded = seats.len() > 1 && demands.len() > 1;
+        let seats = self.seats(at_once);
+        // A GPU's own bags crowd it too.
+        let is_crowded = (seats.len() > 1 && demands.len() > 1) || self.workers[seats[0].0].setup.device != Device::Cpu;
         let (mut outcomes, mut put_off) = (Vec::from_iter(demands.iter().map(|_| None)), Vec::new());
         let mut round = Round { demands, job, watch, stopped: None };
         for (index, outcome) in self.play(&mut round, &Vec::from_iter(0..demands.len()), &seats, is_crowded) {
@@ -126,8 +129,9 @@ impl Pool {
         if !put_off.is_empty() {
             // Not even bags stay on the device.
             self.rest();
+            let seats = self.seats(1);
             self.workers[seats[0].0].setup.keeps_bags = false;
-            for (index, outcome) in self.play(&mut round, &put_off, &seats[..1], false) {
+            for (index, outcome) in self.play(&mut round, &put_off, &seats, false) {
                 outcomes[index] = Some(outcome);
             }
             self.rest();
@@ -189,9 +193,13 @@ impl Pool {
                     end(&mut queue, round, seat_of(lane), outcome);
                     continue;
                 }
-                // It ends by itself, and its jobs with it.
+                // It ends by itself, and its jobs with it. Left in the pool, it would take and lose all the others.
                 Some(Event::Ready(Err(failure))) => {
-                    say!("A worker could not start again: {}", failure.reason);
+                    say!("A worker on {} could not start again: {}", self.workers[worker].setup.device, failure.reason);
+                    if seats.iter().any(|&(other, _)| other != worker && self.workers[other].setup.lanes > 0) {
+                        self.workers[worker].setup.lanes = 0;
+                        (0..seats.len()).filter(|&seat| seats[seat].0 == worker).for_each(|seat| queue.close(seat));
+                    }
                     continue;
                 }
                 None => self.bury(worker),
@@ -221,6 +229,8 @@ impl Round<'_> {
         }
         let notice = match failure {
             Some(Failure { reason, remedy: Remedy::TryAlone }) if is_crowded => Notice::PutOff { reason },
+            // What stopped the sweep is said once, and not again for each job that it kept from starting.
+            Some(Failure { remedy: Remedy::None, .. }) if self.stopped.is_some() => Notice::Ended { failure: None },
             _ => Notice::Ended { failure: failure.map(|failure| failure.reason.as_str()) },
         };
         (self.watch)(job, notice);

@@ -12,6 +12,8 @@ const WORTH_A_PAUSE: f64 = 2.0;
 pub struct Demand {
     pub seconds: f64,
     pub bytes: u64,
+    /// The share of those seconds that is known to be in the store.
+    pub done: f64,
     /// A job that has to be this share of its way first.
     pub after: Option<(usize, f64)>,
 }
@@ -27,6 +29,8 @@ pub struct Queue<'a> {
     seats: Vec<(usize, Option<usize>)>,
     memories: &'a [u64],
     pausing: Option<usize>,
+    /// Seats that take no further job.
+    closed: BTreeSet<usize>,
 }
 
 impl<'a> Queue<'a> {
@@ -34,9 +38,10 @@ impl<'a> Queue<'a> {
     pub fn new(demands: &'a [Demand], jobs: &[usize], seats: &[usize], memories: &'a [u64]) -> Self {
         let seats = seats.iter().map(|&memory| (memory, None)).collect();
         let (done, waiting) = (vec![1.0; demands.len()], BTreeSet::new());
-        let mut queue = Self { demands, done, seconds_left: 0.0, waiting, seats, memories, pausing: None };
+        let mut queue =
+            Self { demands, done, seconds_left: 0.0, waiting, seats, memories, pausing: None, closed: BTreeSet::new() };
         for &job in jobs {
-            queue.advance(job, 0.0);
+            queue.advance(job, demands[job].done);
             queue.waiting.insert(queue.rank(job));
         }
         queue
@@ -69,7 +74,9 @@ impl<'a> Queue<'a> {
     /// A seat, and the job that it takes now.
     pub fn start(&mut self) -> Option<(usize, usize)> {
         let load = |memory: usize| self.running().filter(|&(theirs, _)| theirs == memory).count();
-        let first_free = |memory: usize| self.seats.iter().position(|&seat| seat == (memory, None));
+        let first_free = |memory: usize| {
+            (0..self.seats.len()).find(|seat| self.seats[*seat] == (memory, None) && !self.closed.contains(seat))
+        };
         let mut free = Vec::from_iter((0..self.memories.len()).filter_map(first_free));
         free.sort_by_key(|&seat| load(self.seats[seat].0));
         let place = |job: usize| Some((*free.iter().find(|&&seat| self.fits(job, self.seats[seat].0, None))?, job));
@@ -113,6 +120,10 @@ impl<'a> Queue<'a> {
         } else {
             self.waiting.insert(self.rank(job));
         }
+    }
+
+    pub fn close(&mut self, seat: usize) {
+        self.closed.insert(seat);
     }
 
     pub fn is_idle(&self) -> bool {
@@ -168,7 +179,7 @@ mod tests {
     }
 
     fn jobs(each: &[(u32, u64)]) -> Vec<Demand> {
-        each.iter().map(|&(seconds, bytes)| Demand { seconds: seconds.into(), bytes, after: None }).collect()
+        each.iter().map(|&(seconds, bytes)| Demand { seconds: seconds.into(), bytes, done: 0.0, after: None }).collect()
     }
 
     #[test]
@@ -193,6 +204,14 @@ mod tests {
         assert_eq!((played.starts, played.most_bytes), (vec![0, 30, 0, 0, 20], 9));
         let played = play(&jobs(&[(5, 99), (4, 1)]), 2);
         assert_eq!(played.starts, [0, 5], "a job that is too large runs alone");
+    }
+
+    #[test]
+    fn devices_are_filled_evenly_and_a_closed_seat_takes_nothing() {
+        let demands = jobs(&[(9, 1); 5]);
+        let mut queue = Queue::new(&demands, &[0, 1, 2, 3, 4], &[0, 0, 1, 1], &[10, 10]);
+        queue.close(3);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| queue.start())), [(0, 0), (2, 1), (1, 2)]);
     }
 
     #[test]

@@ -105,7 +105,13 @@ impl<'a> Sweep<'a> {
             let probe = self.probe(run.settings).as_ref();
             let (epoch_seconds, bytes) =
                 probe.map_or((1e-3, u64::MAX), |probe| (probe.epoch_seconds, probe.peak_bytes(run.settings)));
-            Demand { seconds: epochs * epoch_seconds, bytes, after }
+            let trained = effort(run.settings, &[], 0.0, after.is_some()) / epochs;
+            Demand {
+                seconds: epochs * epoch_seconds,
+                bytes,
+                done: if run.needs == Needs::Testing { trained } else { 0.0 },
+                after,
+            }
         };
         runs.iter().enumerate().map(demand).collect()
     }
@@ -126,8 +132,7 @@ impl<'a> Sweep<'a> {
         }
         table.load(self.store);
         let rows: Vec<_> = table.rows.iter_mut().filter(|row| timed && row.finished().next().is_some()).collect();
-        let methods =
-            rows.iter().map(|row| (row.variants[row.representative()].variant.settings.clone(), row.name.clone()));
+        let methods = rows.iter().map(|row| (row.settings().clone(), row.name.clone()));
         let timings: Vec<Result<Timing, String>> =
             self.measure("Timing", Job::Time, Answer::timing, methods.collect(), 1, retime)?;
         rows.into_iter().zip(timings).for_each(|(row, timing)| row.timing = Some(timing));
@@ -152,7 +157,7 @@ impl<'a> Sweep<'a> {
         let paths: Vec<_> = methods.iter().map(path).collect();
         let mut known: Vec<_> = paths.iter().map(|path| store::read(path).filter(|_| !anew).map(Ok)).collect();
         let wanted: Vec<usize> = (0..methods.len()).filter(|&index| known[index].is_none()).collect();
-        let demands = vec![Demand { seconds: 1.0, bytes: MEASURING_BYTES, after: None }; wanted.len()];
+        let demands = vec![Demand { seconds: 1.0, bytes: MEASURING_BYTES, done: 0.0, after: None }; wanted.len()];
         let job = |index: usize| job(Box::new(plan.spec(&methods[wanted[index]].0, 0, 0)));
         let answers = self.watched(doing, &demands, at_once, &job, &|index| methods[wanted[index]].1.clone())?;
         for (index, answer) in wanted.into_iter().zip(answers) {
@@ -174,8 +179,9 @@ impl<'a> Sweep<'a> {
         if demands.is_empty() {
             return Ok(Vec::new());
         }
-        let (progress, mut reached) = (Progress::new(doing), vec![0.0; demands.len()]);
-        let (mut done, mut total, mut ended) = (0.0, demands.iter().map(|demand| demand.seconds).sum::<f64>(), 0);
+        let (progress, mut reached) = (Progress::new(doing), Vec::from_iter(demands.iter().map(|demand| demand.done)));
+        let (mut done, mut total, mut ended) =
+            (0.0, demands.iter().map(|demand| demand.seconds * (1.0 - demand.done)).sum::<f64>(), 0);
         let mut watch = |index: usize, notice: Notice| {
             let Reached { share, by_working } = match notice {
                 Notice::Reached(reached) => reached,

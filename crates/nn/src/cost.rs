@@ -40,6 +40,7 @@ impl Probe {
     /// The most that a run's tensors take at once.
     pub fn peak_bytes(&self, settings: &Settings) -> u64 {
         // The weights, Adam's two moments and the selected epochs, all of which are copied twice to be resumed.
+        // That also covers the gradients.
         let copies = 3 * (3 + u64::from(settings.train.best_epochs.get()));
         self.bag_bytes + 4 * self.size.params * copies
     }
@@ -66,22 +67,24 @@ pub fn probe(bags: &Bags, run: &RunSpec) -> Result<Probe> {
     let (objective, mut adam) = (augment::objective(&run.settings, &run.train), trainer.optimiser());
     let mixes = objective.partner(run.train[0], u32::MAX, &mut run.key().rng()).is_some();
     let seen = |patches: usize| run.settings.augment.subsample.map_or(patches, |rate| subsample::count(patches, rate));
-    let mut step = |patches: usize| {
+    let loss = |patches: usize| {
         let labelled =
             || Labelled { bag: Bag::from(&bag_of(seen(patches))), label: 0, target: trainer.criterion.target(0) };
         let (own, partner, pass) = (labelled(), mixes.then(|| (labelled(), 0.5)), Pass::training(run.key().rng()));
-        drop(trainer.step(objective.as_ref(), &mut adam, Step { network, own, partner, pass }, 0.0));
+        objective.loss(Step { network, own, partner, pass })
     };
     let sizes = [mean.min(PROBED_PATCHES[0]), largest.min(PROBED_PATCHES[1])];
-    // These steps also pay for setting kernels up.
-    let bytes = sizes
-        .map(|patches| shim::peak_bytes(|| step(patches)).max(shim::peak_bytes(|| predict(&bag_of(patches)))) as f64);
-    let seconds = sizes.map(|patches| median_seconds(device, ROUGH, || step(patches)));
+    // Each on its own and with the gradients thrown away, or a peak that does not grow would hide one that does.
+    let works: [&dyn Fn(usize); 2] =
+        [&|patches| shim::backward(&loss(patches), &mut |_, _| {}), &|patches| predict(&bag_of(patches))];
+    let bytes = works.map(|work| sizes.map(|patches| shim::peak_bytes(|| work(patches)) as f64));
+    let seconds = sizes.map(|patches| median_seconds(device, ROUGH, || network.learn(&loss(patches), &mut adam, 0.0)));
     let at = |patches: usize, [first, second]: [f64; 2]| {
         first + (second - first).max(0.0) * (patches - sizes[0]) as f64 / (sizes[1] - sizes[0]).max(1) as f64
     };
     let scaled = (0..bags.count()).map(|slide| bags.bytes(slide)).sum::<u64>().min(SCALED_BYTES);
-    let bag_bytes = at(largest, bytes) as u64 + if run.settings.standardize { scaled } else { 0 };
+    let bag_bytes =
+        at(largest, bytes[0]).max(at(largest, bytes[1])) as u64 + if run.settings.standardize { scaled } else { 0 };
     Ok(Probe { size, epoch_seconds: at(mean, seconds) * run.train.len() as f64, bag_bytes })
 }
 

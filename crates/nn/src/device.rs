@@ -52,13 +52,22 @@ impl FromStr for Request {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let gpus =
-            || text.strip_prefix("cuda:")?.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>();
+        let gpus = || {
+            text.strip_prefix("cuda:")?
+                .split(',')
+                .map(|index| index.trim().parse().ok())
+                .collect::<Option<Vec<usize>>>()
+        };
         match text {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
             "cuda" => Ok(Self::Cuda(vec![0])),
-            _ => gpus().map(Self::Cuda).ok_or("expected auto, cpu, cuda, or GPUs by number as in cuda:0,1"),
+            _ => match gpus().ok_or("expected auto, cpu, cuda, or GPUs by number as in cuda:0,1")? {
+                gpus if (1..gpus.len()).any(|place| gpus[..place].contains(&gpus[place])) => {
+                    Err("a GPU is named twice; --jobs sets how many runs share it")
+                }
+                gpus => Ok(Self::Cuda(gpus)),
+            },
         }
     }
 }
@@ -108,7 +117,7 @@ pub fn prepare_process(threads: usize) {
     }
     tch::set_num_threads(if kernels::are_available() { 1 } else { threads as i32 });
     // cuDNN rounds convolutions to TF32, and plans anew for every bag size.
-    Cuda::set_user_enabled_cudnn(false);
+    shim::turn_cudnn_off();
 }
 
 pub(crate) fn threads() -> usize {

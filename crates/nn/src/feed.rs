@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell},
+    panic::resume_unwind,
     rc::Rc,
     sync::mpsc,
     thread,
@@ -13,8 +14,7 @@ use tch::Tensor;
 use crate::{
     Bags,
     bag::{Bag, Extent},
-    device::{self, Device},
-    ops,
+    device, ops,
 };
 
 /// How much a run keeps of the bags that it had to scale. The rest are scaled at each use.
@@ -61,16 +61,19 @@ impl<'a> Feed<'a> {
         let known = Vec::from_iter(self.extents.iter().map(|extent| extent.is_known()));
         thread::scope(|scope| {
             let (sender, receiver) = mpsc::sync_channel(AHEAD - 1);
-            scope.spawn(move || {
+            let fetcher = scope.spawn(move || {
                 device::prepare_thread(bags.device);
                 visits.try_for_each(|visit| {
                     let is_at_hand = bags.stays(visit.slide) || (known[visit.slide] && visit.rows.is_none());
                     sender.send(((!is_at_hand).then(|| fetch(bags, &visit)), visit)).ok()
                 })
             });
-            consume(&mut || {
-                let (fetched, visit) = receiver.recv().expect("a bag could not be fetched");
-                self.deliver(visit, fetched)
+            let mut fetcher = Some(fetcher);
+            consume(&mut || match receiver.recv() {
+                Ok((fetched, visit)) => self.deliver(visit, fetched),
+                Err(_) => resume_unwind(
+                    fetcher.take().and_then(|fetcher| fetcher.join().err()).expect("a visit for each call"),
+                ),
             })
         })
     }
@@ -79,7 +82,7 @@ impl<'a> Feed<'a> {
         let (bags, slide) = (self.bags, visit.slide);
         let extent = if visit.rows.is_none() { self.extents[slide].clone() } else { Rc::default() };
         let load = move || match bags.stays(slide).then(|| self.scaled_copy(slide)) {
-            None => self.scale(ops::send(fetched.unwrap_or_else(|| fetch(bags, &visit)), bags.device.tch())),
+            None => self.scale(ops::send(&fetched.unwrap_or_else(|| fetch(bags, &visit)), bags.device.tch())),
             Some(None) => self.scale(select(&bags.on_device(slide), &visit.rows)),
             Some(Some(scaled)) => select(scaled, &visit.rows),
         };
@@ -109,6 +112,5 @@ fn select(bag: &Tensor, rows: &Option<Vec<i64>>) -> Tensor {
 /// Brings a bag that does not stay on the device from the disk to where the device can take it without waiting.
 fn fetch(bags: &Bags, visit: &Visit) -> Tensor {
     bags.page_in(visit.slide);
-    let rows = select(&bags.mapped(visit.slide), &visit.rows);
-    if bags.device == Device::Cpu { rows } else { rows.pin_memory(bags.device.tch()) }
+    ops::staged(select(&bags.mapped(visit.slide), &visit.rows), bags.device.tch())
 }

@@ -214,16 +214,11 @@ impl<'a> Trainer<'a> {
             for (index, &(own, partner)) in turns.iter().enumerate() {
                 let (own, partner) = (next(own), partner.map(|partner| (next(partner.example), partner.lambda)));
                 let pass = Pass::training(model_key.child(index).rng());
-                total += self.step(objective, adam, Step { network, own, partner, pass }, lr);
+                let loss = objective.loss(Step { network, own, partner, pass });
+                network.learn(&loss, adam, lr);
+                total += loss.detach();
             }
         });
         total.double_value(&[])
-    }
-
-    /// Gives the loss.
-    pub(crate) fn step(&self, objective: &dyn Objective, adam: &mut Adam, step: Step, lr: f64) -> Tensor {
-        let loss = objective.loss(step);
-        self.network.learn(&loss, adam, lr);
-        loss.detach()
     }
 }

@@ -4,13 +4,14 @@
 //! arithmetic, so operands are read in place where they can be. bfloat16 is rounded to while copying, so that tensors
 //! and sums stay float32.
 
-use std::arch::x86_64::*;
+use std::ops::Range;
 
 use milbench_core::spec::Precision;
 
 use super::{
-    lanes::{LANES, Lanes, all},
+    lanes::LANES,
     matrix::{Matrix, Scratch, blocks},
+    operands::Form,
     threads,
     tile::{self, Tile, WIDTH, prefetch},
 };
@@ -33,14 +34,14 @@ pub struct Product<'a> {
     b: Matrix<'a>,
     scale: f32,
     addend: Option<Matrix<'a>>,
-    rounded: bool,
+    form: Form,
 }
 
 impl<'a> Matrix<'a> {
     pub fn times(self, b: Self, precision: Precision) -> Product<'a> {
         assert_eq!(self.columns, b.rows);
         let rounded = rounds(precision, [self.rows, self.columns, b.columns].map(|side| side as i64));
-        Product { a: self, b, scale: 1.0, addend: None, rounded }
+        Product { a: self, b, scale: 1.0, addend: None, form: if rounded { Form::bfloat16() } else { Form::Float32 } }
     }
 }
 
@@ -78,16 +79,16 @@ impl<'a> Product<'a> {
         charged(|| work as i64, compute);
     }
 
-    fn rows_in(self, rows: &std::ops::Range<usize>) -> Self {
+    fn rows_in(self, rows: &Range<usize>) -> Self {
         Self { a: self.a.rows_in(rows), addend: self.addend.map(|addend| addend.rows_in(rows)), ..self }
     }
 
-    fn columns_in(self, columns: &std::ops::Range<usize>) -> Self {
+    fn columns_in(self, columns: &Range<usize>) -> Self {
         Self { b: self.b.columns_in(columns), addend: self.addend.map(|addend| addend.columns_in(columns)), ..self }
     }
 
     /// A run of the summed axis. All but the first add to `out`.
-    fn terms_in(self, terms: &std::ops::Range<usize>, out: Matrix<'a>) -> Self {
+    fn terms_in(self, terms: &Range<usize>, out: Matrix<'a>) -> Self {
         let addend = if terms.start == 0 { self.addend } else { Some(out) };
         Self { a: self.a.columns_in(terms), b: self.b.rows_in(terms), addend, ..self }
     }
@@ -102,7 +103,7 @@ impl<'a> Product<'a> {
                 prefetch([a.rows_after(&rows)]);
                 self.rows_in(&rows).by_cheapest_way(out.rows_in(&rows));
             }),
-            longest if longest == a.columns => blocks(longest, DEEP << u8::from(self.rounded)).for_each(|terms| {
+            longest if longest == a.columns => blocks(longest, DEEP * self.form.terms()).for_each(|terms| {
                 prefetch([b.rows_after(&terms), a.t().rows_after(&terms)]);
                 self.terms_in(&terms, out).by_cheapest_way(out);
             }),
@@ -124,7 +125,7 @@ impl<'a> Product<'a> {
         let (m, k, n, vectors) = (a.rows, a.columns, b.columns, |values: usize| values.div_ceil(LANES));
         let plain = k * vectors(n) * (8 + m);
         let swapped = (k + n) * vectors(m) * 8 + k * n * vectors(m);
-        let dots = if self.rounded { usize::MAX } else { m * n * (vectors(k) * 3 / 2 + 10) };
+        let dots = if self.form != Form::Float32 { usize::MAX } else { m * n * (vectors(k) * 3 / 2 + 10) };
         if dots < plain.min(swapped) {
             self.by_dots(out);
         } else if swapped < plain {
@@ -164,12 +165,12 @@ impl<'a> Product<'a> {
 
     #[target_feature(enable = "avx512f")]
     fn by_tiles(self, out: Matrix<'a>) {
-        let Self { a, b, rounded, .. } = self;
-        let in_place = !rounded && b.is_row_major() && (a.rows <= 48 || b.rows * b.row_step <= PACKED / 4);
+        let Self { a, b, form, .. } = self;
+        let in_place = form == Form::Float32 && b.is_row_major() && (a.rows <= 48 || b.rows * b.row_step <= PACKED / 4);
         // A wide `b` that is read once goes a few rows at a time, which the processor can prefetch.
-        let most = if in_place && b.rows * b.columns > PACKED / 4 { 32 } else { DEPTH << u8::from(rounded) };
+        let most = if in_place && b.rows * b.columns > PACKED / 4 { 32 } else { DEPTH * form.terms() };
         let depth = a.columns.div_ceil(a.columns.div_ceil(most)).next_multiple_of(2);
-        let width = if in_place { b.columns } else { (PACKED << u8::from(rounded)) / depth / WIDTH * WIDTH };
+        let width = if in_place { b.columns } else { PACKED * form.terms() / depth / WIDTH * WIDTH };
         for terms in blocks(a.columns, depth) {
             for columns in blocks(b.columns, width) {
                 self.terms_in(&terms, out).columns_in(&columns).block(in_place, out.columns_in(&columns));
@@ -180,11 +181,11 @@ impl<'a> Product<'a> {
     /// For a `b` that fits the cache.
     #[target_feature(enable = "avx512f")]
     fn block(self, in_place: bool, out: Matrix<'a>) {
-        let Self { a, b, scale, addend, rounded } = self;
-        let depth = if rounded { a.columns.div_ceil(2) } else { a.columns };
+        let Self { a, b, scale, addend, form } = self;
+        let depth = a.columns.div_ceil(form.terms());
         let panels = blocks(b.columns, WIDTH);
         let packed = (!in_place).then(|| Scratch::new(b.columns.div_ceil(WIDTH) * depth, WIDTH));
-        let panel = |columns: &std::ops::Range<usize>| match &packed {
+        let panel = |columns: &Range<usize>| match &packed {
             None => b.columns_in(columns),
             Some(packed) => {
                 let start = columns.start / WIDTH * depth;
@@ -192,70 +193,52 @@ impl<'a> Product<'a> {
             }
         };
         if !in_place {
-            panels.clone().for_each(|columns| lay_out(b.columns_in(&columns), rounded, panel(&columns)));
+            panels.clone().for_each(|columns| form.lay_out(b.columns_in(&columns), panel(&columns)));
         }
         // A column-major `a` takes a cache line for each term, which is too many if it is read again and again.
-        let copies_a = rounded || (!a.is_row_major() && b.columns > WIDTH && depth > 64);
+        let copies_a = form != Form::Float32 || (!a.is_row_major() && b.columns > WIDTH && depth > 64);
         let copy = copies_a.then(|| Scratch::new(STRIP.min(a.rows), depth));
         for rows in blocks(a.rows, STRIP) {
             let strip = copy.as_ref().map_or(a.rows_in(&rows), |copy| copy.corner(rows.len(), depth));
             if copies_a {
-                lay_out(a.rows_in(&rows).t(), rounded, strip.t());
+                form.lay_out(a.rows_in(&rows).t(), strip.t());
             }
             let height = rows.len().div_ceil(rows.len().div_ceil(tile::height(b.columns)));
             for within in blocks(rows.len(), height) {
                 let (a, rows) = (strip.rows_in(&within), rows.start + within.start..rows.start + within.end);
                 for columns in panels.clone() {
                     let (addend, out) = (addend.map(|addend| addend.part(&rows, &columns)), out.part(&rows, &columns));
-                    Tile { a, b: panel(&columns), paired: rounded, scale, addend, out }.compute();
+                    Tile { a, b: panel(&columns), paired: form == Form::Paired, scale, addend, out }.compute();
                 }
             }
         }
     }
 }
 
-/// Copies `from`, whose rows are the terms of a sum, into the layout of `to`. If `rounded`, two rows make one.
-#[target_feature(enable = "avx512f")]
-fn lay_out(from: Matrix, rounded: bool, to: Matrix) {
-    if !rounded {
-        _ = if to.is_row_major() { to.copy_from(from) } else { to.t().copy_from(from.t()) };
-    } else if from.is_row_major() == to.is_row_major() {
-        assert!(is_x86_feature_detected!("avx512bf16"));
-        // SAFETY: just checked, and AVX-512 BF16 comes with BW.
-        unsafe { pair_up(from, to) };
-    } else {
-        let sides = if from.is_row_major() { [to.rows, to.columns] } else { [to.columns, to.rows] };
-        let pairs = Scratch::new(sides[0], sides[1]);
-        let pairs = if from.is_row_major() { pairs.all() } else { pairs.all().t() };
-        assert!(is_x86_feature_detected!("avx512bf16"));
-        // SAFETY: as above.
-        unsafe { pair_up(from, pairs) };
-        lay_out(pairs, false, to);
-    }
-}
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
 
-/// Rounds to bfloat16, and puts each two rows' values together in one row of `to`, which has the same layout.
-#[target_feature(enable = "avx512f,avx512bw,avx512bf16")]
-fn pair_up(from: Matrix, to: Matrix) {
-    // SAFETY: all three are 64 bytes, of any bits.
-    let rounded = |low: Lanes, high: Lanes| unsafe {
-        std::mem::transmute::<__m512bh, __m512i>(_mm512_cvtne2ps_pbh(high.0, low.0))
-    };
-    if from.is_row_major() {
-        let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-        let riffle = _mm512_or_si512(lanes, _mm512_slli_epi32::<16>(_mm512_add_epi32(lanes, _mm512_set1_epi32(16))));
-        for (pair, to) in to.each_row().enumerate() {
-            let (even, odd) =
-                (from.streamed_row(2 * pair), (2 * pair + 1 < from.rows).then(|| from.streamed_row(2 * pair + 1)));
-            to.write(|at| {
-                let both = rounded(even.get(at), odd.map_or(all(0.0), |odd| odd.get(at)));
-                Lanes(_mm512_castsi512_ps(_mm512_permutexvar_epi16(riffle, both)))
-            });
+    use milbench_core::random::Key;
+    use tch::Kind;
+
+    use super::*;
+    use crate::{kernels::matrix::blank, params::Init};
+
+    #[test]
+    fn bf16_is_the_exact_product_of_rounded_operands_with_or_without_its_instructions() {
+        if !is_x86_feature_detected!("avx512f") {
+            // Past the test harness, which would hide it.
+            return writeln!(std::io::stderr(), "not run: this processor has no AVX-512, and so no kernels").unwrap();
         }
-    } else {
-        for (column, to) in to.t().each_row().enumerate() {
-            let from = from.t().streamed_row(column);
-            to.write(|at| Lanes(_mm512_castsi512_ps(rounded(from.get(2 * at), from.get(2 * at + LANES)))));
+        let [a, b] = [[70, 1301], [90, 1301]].map(|shape| Init::Normal(1.0).draw(&shape, Key::new(shape[0] as u64)));
+        let [exact_a, exact_b] = [&a, &b].map(|operand| operand.to_kind(Kind::BFloat16).to_kind(Kind::Double));
+        for form in [Form::Rounded, Form::bfloat16()] {
+            let out = blank(&[70, 90]);
+            let product = Product { form, ..Matrix::of(&a).times(Matrix::of(&b).t(), Precision::Bf16) };
+            // SAFETY: checked above.
+            unsafe { product.write(Matrix::of(&out)) };
+            assert!((out - exact_a.mm(&exact_b.tr())).abs().max().double_value(&[]) < 1e-3, "{form:?}");
         }
     }
 }

@@ -249,7 +249,7 @@ impl Row<'_> {
 
     #[inline(always)]
     fn is_whole(self, at: usize) -> bool {
-        at / LANES < self.len / LANES && at % LANES == 0
+        at / LANES < self.len / LANES && at.is_multiple_of(LANES)
     }
 
     #[inline(always)]

@@ -9,6 +9,7 @@ mod gemm;
 mod lanes;
 mod matrix;
 mod norm;
+mod operands;
 mod pool;
 mod products;
 mod rows;
@@ -20,7 +21,6 @@ use std::sync::LazyLock;
 
 pub use attention::{attention, blended_attention};
 pub use conv::depthwise_conv;
-use milbench_core::spec::Precision;
 pub use norm::layer_norm;
 pub use products::{linears, matmul};
 pub use rows::{dropout, group_means, silu_gate, top_rows};
@@ -35,16 +35,15 @@ pub fn are_available() -> bool {
     *AVAILABLE
 }
 
-pub fn suit(tensor: &Tensor, precision: Precision) -> bool {
-    let has_precision = precision == Precision::Fp32 || is_x86_feature_detected!("avx512bf16");
-    are_available() && has_precision && crate::shim::layout(tensor).is_some()
+pub fn suit(tensor: &Tensor) -> bool {
+    are_available() && crate::shim::layout(tensor).is_some()
 }
 
 /// `Some` result of a call to a kernel, if kernels suit `$tensor`.
 macro_rules! kernel {
     ($tensor:expr, $name:ident($($argument:expr),*)) => {
         // SAFETY: `suit` checks for AVX-512, which is all that a kernel requires.
-        $crate::kernels::suit($tensor, $crate::ops::precision()).then(|| unsafe { $crate::kernels::$name($($argument),*) })
+        $crate::kernels::suit($tensor).then(|| unsafe { $crate::kernels::$name($($argument),*) })
     };
 }
 

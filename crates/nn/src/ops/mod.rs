@@ -31,14 +31,16 @@ pub fn width(x: &Tensor) -> i64 {
 
 /// Numbers as a tensor on `device`.
 pub fn upload<T: Element>(values: &[T], device: Device) -> Tensor {
-    send(Tensor::from_slice(values), device)
+    send(&staged(Tensor::from_slice(values), device), device)
 }
 
-/// Moves a tensor from the host. Only a copy from pinned memory lets the host go on without waiting for the GPU.
-pub fn send(tensor: Tensor, device: Device) -> Tensor {
-    if device == Device::Cpu {
-        tensor
-    } else {
-        tensor.pin_memory(device).to_device_(device, tensor.kind(), true, false)
-    }
+/// A host tensor in memory that `device` can copy from while the host goes on.
+pub fn staged(tensor: Tensor, device: Device) -> Tensor {
+    // `pin_memory` prints a warning about its argument on every call.
+    if device == Device::Cpu { tensor } else { tensor.internal_pin_memory(device) }
+}
+
+/// Moves a [`staged`] tensor.
+pub fn send(tensor: &Tensor, device: Device) -> Tensor {
+    tensor.to_device_(device, tensor.kind(), true, false)
 }

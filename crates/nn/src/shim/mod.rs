@@ -1,9 +1,11 @@
 //! The parts of libtorch that tch does not bind: custom gradients, CUDA streams and memory figures.
 
 use std::{
+    any::Any,
+    cell::Cell,
     ffi::{CStr, c_char, c_int, c_void},
     mem::{ManuallyDrop, MaybeUninit},
-    panic::{AssertUnwindSafe, catch_unwind},
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     ptr, slice,
 };
 
@@ -27,6 +29,7 @@ unsafe extern "C" {
     fn milbench_attach_sink(tensor: *const C_tensor, parameter: usize) -> *mut c_void;
     fn milbench_drop_sink(sink: *mut c_void);
     fn milbench_backward(loss: *const C_tensor, receiver: *mut c_void) -> Thrown;
+    safe fn milbench_turn_cudnn_off();
     safe fn milbench_take_stream(gpu: c_int) -> Thrown;
     safe fn milbench_wait_for_stream(gpu: c_int) -> Thrown;
     safe fn milbench_free_gpu_bytes(gpu: c_int, bytes: &mut usize) -> Thrown;
@@ -104,6 +107,13 @@ pub fn differentiable<G: Into<Gradients>>(
     output
 }
 
+thread_local!(static PANIC: Cell<Option<Box<dyn Any + Send>>> = const { Cell::new(None) });
+
+/// Whether `work` succeeded. A panic cannot pass through libtorch, so it is held until [`backward`] has returned.
+fn holding_panic(work: impl FnOnce()) -> bool {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| PANIC.set(Some(panic))).is_ok()
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn milbench_run_backward(
     closure: *mut Backward,
@@ -112,14 +122,13 @@ unsafe extern "C" fn milbench_run_backward(
     outgoing: *mut *mut C_tensor,
 ) -> bool {
     // SAFETY: the shim hands over the closure from `record` and `count` tensors, with room for each input's gradient.
-    catch_unwind(AssertUnwindSafe(|| unsafe {
+    holding_panic(|| unsafe {
         let incoming = slice::from_raw_parts(incoming, count).iter();
         let incoming = incoming.map(|&tensor| (!tensor.is_null()).then(|| Tensor::from_ptr(tensor)));
         for (index, gradient) in Box::from_raw(closure)(incoming.collect()).into_iter().enumerate() {
             *outgoing.add(index) = gradient.map_or(ptr::null_mut(), |tensor| ManuallyDrop::new(tensor).as_mut_ptr());
         }
-    }))
-    .is_ok()
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -152,13 +161,20 @@ type Receiver<'a> = &'a mut dyn FnMut(usize, Tensor);
 /// would send those of all a GPU's runs through one of its own.
 pub fn backward(loss: &Tensor, mut receiver: Receiver) {
     // SAFETY: the tensor is live, and the shim uses the receiver only during the call.
-    check(unsafe { milbench_backward(loss.as_ptr(), (&raw mut receiver).cast()) });
+    let thrown = unsafe { milbench_backward(loss.as_ptr(), (&raw mut receiver).cast()) };
+    PANIC.take().into_iter().for_each(|panic| resume_unwind(panic));
+    check(thrown);
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn milbench_receive(receiver: *mut Receiver, parameter: usize, gradient: *mut C_tensor) -> bool {
     // SAFETY: the shim passes the receiver from `backward`, and hands the tensor over.
-    catch_unwind(AssertUnwindSafe(|| unsafe { (*receiver)(parameter, Tensor::from_ptr(gradient)) })).is_ok()
+    holding_panic(|| unsafe { (*receiver)(parameter, Tensor::from_ptr(gradient)) })
+}
+
+/// For convolutions and for attention, which has a switch of its own.
+pub fn turn_cudnn_off() {
+    milbench_turn_cudnn_off();
 }
 
 /// Gives this thread a stream, from a pool of 32, so that its kernels run beside those of other threads.
@@ -182,6 +198,19 @@ pub fn peak_bytes(work: impl FnOnce()) -> u64 {
     milbench_start_meter();
     let outcome = catch_unwind(AssertUnwindSafe(work));
     let peak = milbench_stop_meter();
-    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    outcome.unwrap_or_else(|panic| resume_unwind(panic));
     peak as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "the real cause")]
+    fn a_panic_in_a_backward_pass_keeps_its_message() {
+        let input = Tensor::from(1f32).set_requires_grad(true);
+        let loss = differentiable(Tensor::from(2f32), &[Some(&input)], |_| -> Gradients { panic!("the real cause") });
+        backward(&loss, &mut |_, _| {});
+    }
 }

@@ -1,5 +1,6 @@
 // The parts of libtorch that tch does not bind. mod.rs beside this file says what each is for.
 
+#include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/EmptyTensor.h>
 #include <c10/core/Allocator.h>
@@ -50,7 +51,7 @@ struct RustBackward : torch::autograd::Node {
       incoming.push_back(gradient.defined() ? new Tensor(std::move(gradient)) : nullptr);
     }
     bool succeeded = milbench_run_backward(std::exchange(closure, nullptr), incoming.data(), incoming.size(), outgoing.data());
-    TORCH_CHECK(succeeded, "a backward pass failed, most likely for lack of memory");
+    TORCH_CHECK(succeeded, "a backward pass panicked");
     variable_list results;
     results.reserve(outgoing.size());
     for (Tensor* gradient : outgoing) {
@@ -72,7 +73,7 @@ struct Sink : torch::autograd::Node {
   variable_list apply(variable_list&& gradients) override {
     TORCH_CHECK(receiver, "parameters get their gradients through shim::backward");
     TORCH_CHECK(!gradients[0].defined() || milbench_receive(receiver, parameter, new Tensor(std::move(gradients[0]))),
-                "a gradient could not be applied, most likely for lack of memory");
+                "a backward pass panicked");
     return {};
   }
 };
@@ -141,6 +142,11 @@ const char* milbench_backward(const Tensor* loss, void* to) {
   const char* thrown = guarded([&] { loss->backward(); });
   receiver = nullptr;
   return thrown;
+}
+
+void milbench_turn_cudnn_off() {
+  at::globalContext().setUserEnabledCuDNN(false);
+  at::globalContext().setSDPUseCuDNN(false);
 }
 
 const char* milbench_take_stream(int gpu) {
