@@ -132,7 +132,7 @@ test-without-kernels:
 test-shared:
     cargo test --release --locked --workspace --features shared-data --test shared
 
-# Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about an hour on two cores.
+# Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about 80 minutes on two cores.
 [group("speed"), no-cd]
 bench *args: build
     @MILBENCH={{ milbench }} {{ yardstick }} {{ quote(justfile_directory() / "benches/suite.py") }} "$@"

@@ -1,6 +1,6 @@
 """Times milbench beside the PyTorch yardstick, back to back, and prints the tables of docs/performance.md.
 
-All bags are synthetic, unless --small names a real cohort. On two cores all the parts take about an hour.
+All bags are synthetic, unless --small names a real cohort. On two cores all the parts take about 80 minutes.
 """
 
 import argparse
@@ -20,7 +20,7 @@ SLIDE_EPOCHS = dict(zip(ROWS, [200, 200, 20, 15, 1, 3, 20, 20, 6, 30], strict=Tr
 SMALL_EPOCHS = dict(zip(ROWS, [50, 50, 20, 20, 1, 2, 6, 10, 3, 5], strict=True))
 NARROW_EPOCHS = {"abmil": 60, "dsmil": 40, "transmil": 2, "ilra": 3, "slot-mil": 30, "dtfd": 50}
 WIDE_EPOCHS = {"mean": 6, "max": 8, "abmil": 6, "dsmil": 5, "transmil": 1, "ilra": 2, "slot-mil": 5, "dtfd": 6}
-# The seconds in which a GPU's yardstick starts up would otherwise be most of its time.
+# Larger than on a CPU, or starting CUDA would be most of both programs' time.
 GPU_TABLE = {"slides": 100, "folds": 5, "epochs": 20}
 TWO_TEST_SLIDES = "--set=split.test.case_id=[case_0000,case_0001]"
 
@@ -73,11 +73,30 @@ class Suite:
         with self.cohort(16, 10_000, 1536) as work:
             self.race(work, WIDE_EPOCHS)
 
-    def small(self) -> None:
-        """Small bags (958 of about 45 × 192, unless --small gives others), four folds, 16 slots."""
+    @contextmanager
+    def small_cohort(self) -> Iterator[Work]:
         with self.cohort(958, 45, 192) as work:
             features, labels = self.args.small or (work.features, work.labels)
-            self.race(replace(work, features=features, labels=labels, folds=4, slots=16, subsample=0.1), SMALL_EPOCHS)
+            yield replace(work, features=features, labels=labels, folds=4, slots=16, subsample=0.1)
+
+    def small(self) -> None:
+        """Small bags (958 of about 45 × 192, unless --small gives others), four folds, 16 slots."""
+        with self.small_cohort() as work:
+            self.race(work, SMALL_EPOCHS)
+
+    def precision(self) -> None:
+        """Test AUC on those small bags: two folds, three seeds, four epochs. A move is the mean gap between two runs of a fold."""
+        heading("Method", "AUC, fp32", "AUC, bf16", "Move with precision", "Move with seed")
+        with self.small_cohort() as work:
+            for method in ("abmil", "transmil", "ilra", "slot-mil"):
+                aucs = np.full((2, 2, 3), np.nan)
+                for place, name in enumerate(("fp32", "bf16")):
+                    milbench(replace(work, folds=2, seeds=3, epochs=4, precision=name), [method])
+                    for run in read_table(results_of(work) / "runs.csv"):
+                        aucs[place, int(run["fold"]), int(run["seed"])] = float(run["auc"])
+                full, rounded = aucs
+                moves = [abs(full - other).mean() for other in (rounded, np.roll(full, 1, axis=1))]
+                row(ROWS[method][0], *(f"{figure:.4f}" for figure in (full.mean(), rounded.mean(), *moves)))
 
     def table(self) -> None:
         """All of Table 4 as one command, on bags of about 10,000 × 512, with one variant a row."""
@@ -166,7 +185,7 @@ PARTS: dict[str, Callable[[Suite], None]] = {
     part.__name__: part
     for part in (
         Suite.table, Suite.slides, Suite.slots, Suite.narrow, Suite.wide, Suite.small,
-        Suite.inference, Suite.startup, Suite.scaling, Suite.memory, Suite.conversion,
+        Suite.precision, Suite.inference, Suite.startup, Suite.scaling, Suite.memory, Suite.conversion,
     )
 }  # fmt: skip
 
