@@ -5,6 +5,7 @@
 
 mod attention;
 mod conv;
+mod elementwise;
 mod gemm;
 mod lanes;
 mod matrix;
@@ -12,7 +13,7 @@ mod norm;
 mod operands;
 mod pool;
 mod products;
-mod rows;
+mod row;
 mod scorers;
 mod threads;
 mod tile;
@@ -21,9 +22,9 @@ use std::sync::LazyLock;
 
 pub use attention::{attention, blended_attention};
 pub use conv::depthwise_conv;
+pub use elementwise::{dropout, group_means, silu_gate, top_rows};
 pub use norm::layer_norm;
 pub use products::{linears, matmul};
-pub use rows::{dropout, group_means, silu_gate, top_rows};
 pub use scorers::{gated_pool, probe_pool};
 use tch::Tensor;
 pub use threads::start as start_threads;

@@ -4,7 +4,8 @@ use tch::Tensor;
 
 use super::{
     lanes::{Lanes, all},
-    matrix::{Matrix, Row, Scratch, blank, by_rows},
+    matrix::{Matrix, Scratch, blank, by_rows},
+    row::Row,
 };
 use crate::{ops::NORM_EPSILON, shim::differentiable};
 

@@ -8,8 +8,9 @@ use tch::Tensor;
 
 use super::{
     lanes::all,
-    matrix::{Matrix, Row, Scratch, blank, blocks, by_rows},
+    matrix::{Matrix, Scratch, blank, blocks, by_rows},
     norm::{Moments, unstandardise},
+    row::Row,
     threads,
     tile::prefetch,
 };

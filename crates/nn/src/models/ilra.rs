@@ -113,6 +113,7 @@ impl Unit {
     /// The output, and the attention's own queries and keys.
     fn attend(&self, queries: &Bag, context: &Bag) -> (Tensor, [Tensor; 2]) {
         let [in_q, in_k, in_v] = self.in_proj.split();
+        // With many rows it is cheaper to multiply each pair of layers out first.
         let [k, v] = if context.patches() > 2 * self.fc_k.inputs() {
             context.project([&in_k.after(&self.fc_k), &in_v.after(&self.fc_v)])
         } else {

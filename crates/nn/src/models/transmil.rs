@@ -204,7 +204,7 @@ impl Nystrom {
         self.out.forward(&ops::depthwise_conv(&v.unsqueeze(0), &filters, &attended.unsqueeze(0)).squeeze_dim(0))
     }
 
-    /// Row 0 of [`Self::all_rows`], and its attention to the tokens in each head, which is its row of `A1 Z A3`.
+    /// Row 0 of [`Self::all_rows`], whose token is `first`, and its row of `A1 Z A3` in each head.
     /// Attention and convolution both weigh the rows of U, so U is pooled, then projected.
     fn first_row(&self, first: &Tensor, tokens: &Tensor) -> (Tensor, Tensor) {
         let (u, layers, count) = (self.norm.forward(tokens), self.qkv.split(), ops::rows(tokens));
