@@ -142,10 +142,11 @@ bench *args: build
 compare *args: build
     @MILBENCH={{ milbench }} {{ yardstick }} {{ quote(justfile_directory() / "benches/compare.py") }} "$@"
 
+# The allocator is set as a worker's is.
 # Each model's training step beside the limits of one core: [MODEL]... [KEY=VALUE]...
 [group("speed")]
 bench-steps *args:
-    @cargo bench --quiet --locked --workspace --bench steps -- "$@"
+    @MIMALLOC_PURGE_DELAY=60000 cargo bench --quiet --locked --workspace --bench steps -- "$@"
 
 # On a GPU: the golden vectors and the model suites, then Table 4 beside PyTorch
 [group("speed")]

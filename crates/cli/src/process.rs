@@ -23,8 +23,8 @@ impl Process {
     pub fn start(setup: &Setup, hear: impl Fn(Option<Event>) + Send + 'static) -> io::Result<Self> {
         // This link stays valid when the program is rebuilt in the middle of a sweep.
         let mut command = Command::new("/proc/self/exe");
-        // Freed memory is kept for 10 s, not 1: a slide-sized step would otherwise fault its pages in anew.
-        command.arg0("milbench").arg("worker").env("MIMALLOC_PURGE_DELAY", "10000");
+        // Freed memory is kept for 60 s, not 1: each step on a large bag would otherwise fault its pages in anew.
+        command.arg0("milbench").arg("worker").env("MIMALLOC_PURGE_DELAY", "60000");
         // By default, streams beyond the eighth wait for each other.
         command.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
