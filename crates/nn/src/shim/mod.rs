@@ -162,7 +162,9 @@ type Receiver<'a> = &'a mut dyn FnMut(usize, Tensor);
 pub fn backward(loss: &Tensor, mut receiver: Receiver) {
     // SAFETY: the tensor is live, and the shim uses the receiver only during the call.
     let thrown = unsafe { milbench_backward(loss.as_ptr(), (&raw mut receiver).cast()) };
-    PANIC.take().into_iter().for_each(|panic| resume_unwind(panic));
+    if let Some(panic) = PANIC.take() {
+        resume_unwind(panic);
+    }
     check(thrown);
 }
 
