@@ -146,7 +146,7 @@ compare *args: build
 # Each model's training step beside the limits of one core: [MODEL]... [KEY=VALUE]...
 [group("speed")]
 bench-steps *args:
-    @MIMALLOC_PURGE_DELAY=60000 cargo bench --quiet --locked --workspace --bench steps -- "$@"
+    @MIMALLOC_PURGE_DELAY=10000 MIMALLOC_ARENA_PURGE_IMMEDIATE_SIZE=1024GiB cargo bench --quiet --locked --workspace --bench steps -- "$@"
 
 # On a GPU: the golden vectors and the model suites, then Table 4 beside PyTorch
 [group("speed")]
