@@ -11,7 +11,7 @@ use crate::{args::RunArgs, limits::Limits, plan::Plan, worker::Setup};
 
 /// Steps on one bag gain little from more.
 const MOST_DEFAULT_THREADS: usize = 4;
-/// One run leaves a GPU waiting on launches. With this many it is the driver that they wait for.
+/// One run leaves a GPU waiting on launches. How many fill it is an estimate, not yet measured.
 const MOST_DEFAULT_JOBS_PER_GPU: usize = 8;
 /// What a worker process takes before its first tensor, and the least that is worth starting one for.
 const WORKER_BYTES: u64 = 150_000_000;

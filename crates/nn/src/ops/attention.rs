@@ -2,7 +2,7 @@
 
 use tch::Tensor;
 
-use super::{counting::charged, matmul, precision, precision::in_libtorch, rows, width};
+use super::{counting::charged, matmul, precision, precision::in_libtorch, rows, rows::after_blanks, width};
 use crate::kernels::kernel;
 
 /// `[rows, heads·e]` as `[heads, rows, e]`.
@@ -13,10 +13,6 @@ pub fn split_heads(x: &Tensor, heads: i64) -> Tensor {
 /// `[heads, rows, e]` as `[rows, heads·e]`.
 pub fn merge_heads(x: &Tensor) -> Tensor {
     x.transpose(0, 1).flatten(1, 2)
-}
-
-fn after_blanks(x: &Tensor, blank_rows: i64) -> Tensor {
-    if blank_rows == 0 { x.shallow_clone() } else { x.constant_pad_nd([0, 0, blank_rows, 0]) }
 }
 
 /// `softmax(q·kᵀ/√e)` for each head: `[heads, queries, keys]`.
