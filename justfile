@@ -129,8 +129,12 @@ test-without-kernels:
     MILBENCH_KERNELS=off {{ model_tests }} --lib
 
 # Run the tests on real cohorts, which need the reference data in ../shared
-test-shared:
-    cargo test --release --locked --workspace --features shared-data --test shared
+test-shared *args:
+    cargo test --release --locked --workspace --all-features --test shared "$@"
+
+# Run the tests that need pdflatex, pdftotext and Chromium
+test-programs *args:
+    cargo test --release --locked --workspace --all-features --test documents "$@"
 
 # Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about 80 minutes on two cores.
 [group("speed"), no-cd]
@@ -147,6 +151,11 @@ compare *args: build
 [group("speed")]
 bench-steps *args:
     @MIMALLOC_PURGE_DELAY=10000 MIMALLOC_ARENA_PURGE_IMMEDIATE_SIZE=1024GiB cargo bench --quiet --locked --workspace --bench steps -- "$@"
+
+# Coverage, false alarms and power of the statistics, by simulation: [REPLICATES] [WORD]... It takes 10 minutes.
+[group("speed")]
+bench-coverage *args:
+    @cargo bench --quiet --locked --workspace --bench coverage -- "$@"
 
 # On a GPU: the golden vectors and the model suites, then Table 4 beside PyTorch
 [group("speed")]

@@ -2,6 +2,7 @@
 # Slots, the subsampling rate, pseudo-bags and epochs come from the cohort's `defaults`.
 dataset: camelyon17
 fallback: ucsb-breast
+reference: ABMIL
 timing: true
 table: {published: 4, rules: [DTFD-MIL]}
 methods:

@@ -62,8 +62,14 @@ fn coordinates_and_tile_sizes_are_kept() {
         let yaml =
             format!("{{features: {:?}, labels: {:?}}}", project.path("in").join(layout), project.path("in/labels.csv"));
         let spec = CohortSpec::load(&Document::new("cohort".into(), yaml).unwrap(), &[]).unwrap();
-        let cohort =
-            Survey::take(&spec, &FeatureStore::open(&project.path("runs")).unwrap(), &|_| {}).passed().unwrap();
+        let cohort = Survey::take(
+            &spec,
+            milbench_data::Purpose::Training,
+            &FeatureStore::open(&project.path("runs")).unwrap(),
+            &|_| {},
+        )
+        .passed()
+        .unwrap();
         assert!(
             cohort.slides.iter().all(|slide| slide.features.tiles.as_ref().unwrap().geometry == geometry),
             "{layout}"

@@ -29,9 +29,11 @@ fn table4_falls_back_to_the_bundled_cohort_and_writes_everything() {
     assert!(table.contains("Run with --set train.epochs=1 --set split.folds=2."), "{table}");
     assert_eq!(
         project.list("results/table4/try"),
-        ["predictions.csv", "provenance.json", "runs.csv", "splits.csv", "summary.csv", "sweep.json", "table.md"]
+        Vec::from_iter("comparisons.csv delong.csv predictions.csv provenance.json report.html runs.csv splits.csv summary.csv sweep.json table.md table.tex".split(' '))
     );
-    assert_eq!(project.list("plots/table4/try"), ["folds.csv", "folds.pdf", "folds.png", "folds.svg"]);
+    let figures = ["folds", "forest", "reliability", "roc"]
+        .map(|name| ["csv", "pdf", "png", "svg"].map(|format| format!("{name}.{format}")));
+    assert_eq!(project.list("plots/table4/try"), figures.concat());
     assert_eq!(project.table("plots/table4/try/folds.csv").len(), 20);
 
     let summary = project.table("results/table4/try/summary.csv");

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
-use milbench_core::{problem::Result, spec::Override};
+use milbench_core::{
+    problem::Result,
+    spec::{CohortSpec, LabelFiles, Override},
+};
 use milbench_nn::device::Request;
 
 use crate::builtin::Kind;
@@ -34,6 +37,13 @@ pub enum Command {
     Splits(SplitsArgs),
     /// Redraw tables and figures from stored runs, without the cohort's files.
     Report(ReportArgs),
+    /// Predict other slides with a method's selected models from every fold, and score them if they have labels.
+    #[command(
+        after_help = "Example:\n  milbench predict results/table4/lung --method ABMIL --features new/ --labels new.csv --output new-abmil.csv"
+    )]
+    Predict(Box<PredictArgs>),
+    /// Copy a method's selected models to a folder, from which `predict` works without the store.
+    Export(ExportArgs),
     /// List the stored runs and their size, or clear them.
     Runs(RunsArgs),
     /// Print the JSON schema of a kind of spec, for an editor's completion.
@@ -48,7 +58,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct RunArgs {
-    /// An experiment: a YAML file, or a built-in name such as table4.
+    /// An experiment: a YAML file, or a built-in name such as table4, or a provenance.json to run again.
     pub spec: String,
     /// The cohort to use instead of the experiment's: a YAML file, or a built-in name such as ucsb-breast. May be repeated.
     #[arg(long, value_name = "COHORT")]
@@ -82,6 +92,64 @@ pub struct RunArgs {
     /// Measure the seconds per epoch again, instead of reusing those of this program on this kind of machine.
     #[arg(long)]
     pub retime: bool,
+    /// Also train the stored runs whose weights were cleared, which `predict` needs and tables do not.
+    #[arg(long)]
+    pub with_weights: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    /// A folder that `run` or `export` has written.
+    pub results: PathBuf,
+    /// The row's name in the table. It may be left out if there is only one.
+    #[arg(long, value_name = "NAME")]
+    pub method: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("slides").args(["features", "dataset"]).required(true).multiple(true))]
+pub struct PredictArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The slides as a cohort: a YAML file or a built-in name. Its `split` plays no part.
+    #[arg(long, value_name = "COHORT")]
+    pub dataset: Option<String>,
+    /// One slide's feature file, a folder of them, or one file with all.
+    #[arg(long, value_name = "PATH")]
+    pub features: Option<PathBuf>,
+    /// A label table, as for `run`. Its slides are then the ones that are predicted, and they are scored.
+    #[arg(long, value_name = "FILE")]
+    pub labels: Vec<PathBuf>,
+    /// Change how the slides are read, as in columns.label=grade or 'allow=[leaks]'. May be repeated.
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// The predictions. Any metrics go beside them, in FILE.metrics.csv.
+    #[arg(long, value_name = "FILE.csv")]
+    pub output: PathBuf,
+    /// Another row, or another exported folder, to test the method against on these slides.
+    #[arg(long, value_name = "NAME")]
+    pub reference: Option<String>,
+    /// Use only each run's N best epochs, which is faster [default: all that were selected].
+    #[arg(long, value_name = "N", value_parser = one_to_1024())]
+    pub epochs: Option<usize>,
+    /// auto, cpu, cuda, or a GPU by number as in cuda:1.
+    #[arg(long, default_value = "auto")]
+    pub device: Request,
+    /// The store that has the runs, and that keeps the converted features [default: that of the results].
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct ExportArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// A new or empty folder.
+    #[arg(long, value_name = "DIR")]
+    pub output: PathBuf,
+    /// The store that has the runs [default: the one that the results were written from].
+    #[arg(long, value_name = "DIR")]
+    pub store: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -190,6 +258,16 @@ impl DataArgs {
         let features = self.features.iter().map(|path| ("--features", "features", path));
         let labels = self.labels.iter().map(|path| ("--labels", "labels", path));
         features.chain(labels).chain(self.splits.iter().map(|path| ("--splits", "split.files", path)))
+    }
+
+    pub fn replace_paths(&self, spec: &mut CohortSpec) {
+        self.features.iter().for_each(|path| spec.features.clone_from(path));
+        spec.split.files = self.splits.clone().or(spec.split.files.take());
+        match &self.labels[..] {
+            [] => {}
+            [one] => spec.labels = Some(LabelFiles::One(one.clone())),
+            several => spec.labels = Some(LabelFiles::Several(several.to_vec())),
+        }
     }
 
     pub fn gives(&self, key: &str) -> bool {

@@ -16,6 +16,9 @@ use crate::files;
 
 static EXPERIMENTS: Dir = include_dir!("$CARGO_MANIFEST_DIR/experiments");
 
+/// The store's folder for bundled data.
+pub const BUNDLED: &str = "bundled";
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
     Experiment,
@@ -85,7 +88,7 @@ impl Home {
             }),
             Self::BuiltIn(folder) => match EXPERIMENTS.get_entry(folder.join(path)) {
                 Some(entry) => {
-                    let root = store.join("bundled");
+                    let root = store.join(BUNDLED);
                     unpack(entry, &root).map_err(|error| files::unwritable(store, error))?;
                     Ok(root.join(entry.path()))
                 }

@@ -10,7 +10,7 @@ use milbench_data::{
     Cohort, Features, Slide, Survey, count_patients,
     formats::{Anchor, Unit},
 };
-use milbench_report::{align, class_counts, with_commas};
+use milbench_report::{Grid, class_counts, with_commas};
 
 use crate::say;
 
@@ -34,19 +34,27 @@ pub fn overview(name: &str, cohort: &Surveyed) -> String {
     let bags = if cohort.bag_of == BagOf::Patient { ", with a bag for each patient" } else { "" };
     let classes = class_counts(&cohort.task, slides.iter().map(|slide| slide.label));
     let features: Vec<&Features> = slides.iter().filter_map(|slide| slide.features.as_ref()).collect();
-    let mut lines = vec![
-        format!("{name}: {of_slides} of {}{bags}; {classes}.", count(count_patients(slides), "patient")),
-        format!("Read {}.", cohort.columns),
-    ];
+    let mut lines = match &cohort.labelling {
+        Some(labelling) => vec![
+            format!("{name}: {of_slides} of {}{bags}; {classes}.", count(count_patients(slides), "patient")),
+            format!("Read {}.", labelling.columns),
+        ],
+        None => vec![format!("{name}: {of_slides} without labels{bags}.")],
+    };
     lines.extend(sizes(&features).into_iter().chain(coordinates(&features)));
     lines.iter().map(|line| plain(line) + "\n").collect()
 }
 
+/// The least, the median and the most.
+pub fn patch_counts<'a>(features: impl Iterator<Item = &'a Features>) -> Option<[usize; 3]> {
+    let mut counts = Vec::from_iter(features.map(|features| features.bag.patches));
+    counts.sort_unstable();
+    Some([*counts.first()?, counts[counts.len() / 2], *counts.last()?])
+}
+
 fn sizes(features: &[&Features]) -> Option<String> {
-    let mut bags: Vec<_> = features.iter().map(|features| &features.bag).collect();
-    bags.sort_by_key(|bag| bag.patches);
-    let [least, median, most] =
-        [bags.first()?, bags[bags.len() / 2], bags.last()?].map(|bag| with_commas(bag.patches as u64));
+    let bags: Vec<_> = features.iter().map(|features| &features.bag).collect();
+    let [least, median, most] = patch_counts(features.iter().copied())?.map(|count| with_commas(count as u64));
     let widths: BTreeSet<usize> = bags.iter().map(|bag| bag.dim).collect();
     let widths: Vec<String> = widths.iter().map(usize::to_string).collect();
     let encoder = features.iter().find_map(|features| features.encoder.as_ref()).map(|name| format!(" from `{name}`"));
@@ -113,17 +121,14 @@ pub fn tables(cohort: &Surveyed, whole: bool) -> String {
 
 fn table(cohort: &Surveyed, heading: &str, rows: Vec<(String, Vec<&Member>)>, whole: bool) -> String {
     let shown = &rows[..if whole { rows.len() } else { rows.len().min(ROWS_SHOWN) }];
-    let column = |header: &str, count: &dyn Fn(&[&Member]) -> usize| -> Vec<String> {
-        std::iter::once(plain(header)).chain(shown.iter().map(|(_, slides)| count(slides).to_string())).collect()
-    };
-    let mut columns = vec![
-        std::iter::once(heading.to_owned()).chain(shown.iter().map(|(name, _)| plain(name))).collect(),
-        column("Slides", &|slides| slides.iter().map(|slide| slide.parts.len()).sum()),
-        column("Patients", &|slides| count_patients(slides.iter().copied())),
-    ];
-    for (label, class) in cohort.task.classes.iter().enumerate().take(ROWS_SHOWN).filter(|_| heading != "Class") {
-        columns.push(column(class, &|slides| slides.iter().filter(|slide| slide.label == label).count()));
+    let classes =
+        &cohort.task.classes[..if heading == "Class" { 0 } else { cohort.task.classes.len().min(ROWS_SHOWN) }];
+    let mut grid = Grid::new([heading, "Slides", "Patients"].into_iter().chain(classes.iter().map(String::as_str)));
+    for (name, slides) in shown {
+        let sizes = [slides.iter().map(|slide| slide.parts.len()).sum(), count_patients(slides.iter().copied())];
+        let by_class = (0..classes.len()).map(|label| slides.iter().filter(|slide| slide.label == label).count());
+        grid.push([name.clone()].into_iter().chain(sizes.into_iter().chain(by_class).map(|count| count.to_string())));
     }
     let more = rows.len() - shown.len();
-    align(&columns) + &if more > 0 { format!("and {more} more, which --all shows\n") } else { String::new() }
+    grid.aligned(plain) + &if more > 0 { format!("and {more} more, which --all shows\n") } else { String::new() }
 }

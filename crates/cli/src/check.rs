@@ -1,13 +1,13 @@
 //! `milbench check` and `milbench splits`: a cohort's counts, findings and folds, without training anything.
 
-use std::{fs, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use milbench_core::{
     problem::{self, Problem, count},
     split::Fold,
 };
-use milbench_data::Cohort;
+use milbench_data::{Cohort, Purpose};
 use milbench_report::{Slide, clam_files};
 
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 
 pub fn check(args: &CheckArgs) -> Result<ExitCode> {
     let chosen = choose(&args.cohort)?;
-    let survey = chosen.survey(&args.cohort.store())?;
+    let survey = chosen.survey(Purpose::Training, &args.cohort.store())?;
     if let Some(cohort) = &survey.cohort {
         let text =
             [census::overview(&chosen.name, cohort), census::tables(cohort, args.all), census::notes(cohort, args.all)];
@@ -38,13 +38,9 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
 
 pub fn splits(args: &SplitsArgs) -> Result<ExitCode> {
     // An earlier export's tenth split would pass for one of these.
-    if fs::read_dir(&args.output).is_ok_and(|mut entries| entries.next().is_some()) {
-        let problem = Problem::in_file(&args.output, "is not empty").hint("name a new folder with --output");
-        return Err(problem::Problems::from(problem).into());
-    }
-    files::check_writable(&args.output)?;
+    files::check_new(&args.output)?;
     let chosen = choose(&args.cohort)?;
-    let cohort = census::announced(&chosen.name, chosen.survey(&args.cohort.store())?)?;
+    let cohort = census::announced(&chosen.name, chosen.survey(Purpose::Training, &args.cohort.store())?)?;
     let (slides, folds) = by_slide(&cohort);
     files::write_all(&args.output, clam_files(&cohort.task, &slides, &folds)?)?;
     say!("Wrote {} and dataset.csv to {}.", count(folds.len(), "split"), args.output.display());
@@ -66,6 +62,7 @@ fn by_slide(cohort: &Cohort) -> (Vec<Slide>, Vec<Fold>) {
             id: id.clone(),
             patient: bag.patient.clone(),
             label: bag.label,
+            ..Slide::default()
         }));
     }
     let parts = |bags: &[usize]| bags.iter().flat_map(|&bag| places[bag].clone()).collect();

@@ -7,9 +7,9 @@ use std::{
 
 use milbench_core::{
     problem::{Problem, Problems, Result},
-    spec::{CohortSpec, Document, LabelFiles, Override, check_folder_name},
+    spec::{CohortSpec, Document, Override, check_folder_name},
 };
-use milbench_data::{FeatureStore, Survey};
+use milbench_data::{FeatureStore, Purpose, Survey};
 
 use crate::{
     args::DataArgs,
@@ -25,8 +25,6 @@ pub struct ChosenCohort {
     pub name: String,
     /// With paths that can be opened.
     pub spec: CohortSpec,
-    /// With the paths as the files or the command line gave them.
-    pub as_given: CohortSpec,
     /// The file that describes it; `None` for a built-in.
     pub file: Option<PathBuf>,
 }
@@ -53,17 +51,11 @@ impl ChosenCohort {
 
     pub fn load(source: &Source, args: &DataArgs, overrides: &[Override], store: &Path) -> Result<Self> {
         let mut lineage = Vec::new();
-        let mut as_given = CohortSpec::load(&inherited(source, &mut lineage)?, overrides)?;
-        as_given.features = args.features.clone().unwrap_or(as_given.features);
-        as_given.split.files = args.splits.clone().or(as_given.split.files);
-        as_given.split.settle();
-        match &args.labels[..] {
-            [] => {}
-            [one] => as_given.labels = Some(LabelFiles::One(one.clone())),
-            several => as_given.labels = Some(LabelFiles::Several(several.to_vec())),
-        }
+        let mut spec = CohortSpec::load(&inherited(source, &mut lineage)?, overrides)?;
+        args.replace_paths(&mut spec);
+        spec.split.settle();
 
-        let (mut spec, mut problems) = (as_given.clone(), Problems::default());
+        let mut problems = Problems::default();
         for (key, path) in spec.paths_mut() {
             let from_flag = args.gives(key) || overrides.iter().any(|change| change.sets(key));
             let owner = lineage.iter().find(|source| source.document.has(key)).filter(|_| !from_flag);
@@ -73,14 +65,14 @@ impl ChosenCohort {
             }
         }
         let name = spec.name.clone().map_or_else(|| source.stem.clone(), |name| name.0);
-        problems.or(Self { name, spec, as_given, file: source.file.clone() })
+        problems.or(Self { name, spec, file: source.file.clone() })
     }
 
     /// Converts what `store` does not hold yet, and checks everything.
-    pub fn survey(&self, store: &Path) -> Result<Survey> {
+    pub fn survey(&self, purpose: Purpose, store: &Path) -> Result<Survey> {
         let store = FeatureStore::open(store).map_err(|error| files::unwritable(store, error))?;
         let (progress, [unpacked, read]) = (Progress::new("Reading features"), [0, 0].map(AtomicUsize::new));
-        let mut survey = Survey::take(&self.spec, &store, &|total| match total {
+        let mut survey = Survey::take(&self.spec, purpose, &store, &|total| match total {
             Some(total) => {
                 let done = read.fetch_add(1, Ordering::Relaxed) + 1;
                 progress.update(done as f64 / total as f64, &format!("{done} of {total} slides"));

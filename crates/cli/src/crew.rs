@@ -31,7 +31,7 @@ impl Crew {
         let (Limits { cores, memory }, on_cpu) = (Limits::find(), devices == [Device::Cpu]);
         let spare_cores = if on_cpu { (cores / plan.unfiltered_runs.max(1)).clamp(1, MOST_DEFAULT_THREADS) } else { 1 };
         let (threads, memory) =
-            (args.threads.unwrap_or(spare_cores), args.memory.unwrap_or(if on_cpu { memory } else { u64::MAX }));
+            (plan.threads.unwrap_or(spare_cores), args.memory.unwrap_or(if on_cpu { memory } else { u64::MAX }));
         let fitting = if on_cpu {
             (cores / threads).min((memory / (WORKER_BYTES + LEAST_RUN_BYTES)) as usize)
         } else {

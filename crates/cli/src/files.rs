@@ -14,13 +14,21 @@ use milbench_report::File;
 
 pub fn unwritable(folder: &Path, error: io::Error) -> Problem {
     Problem::in_file(folder, format!("cannot be written to: {error}"))
-        .hint("choose another place with --out or --store")
+        .hint("choose another place with --out, --output or --store")
 }
 
 /// Finds out now, not after hours of training, whether `folder` can be made and written to. Leaves nothing behind.
 pub fn check_writable(folder: &Path) -> Result<()> {
     let existing = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     tempfile::tempfile_in(existing).map(drop).map_err(|error| unwritable(existing, error).into())
+}
+
+/// For a folder that is to hold one command's output and nothing else.
+pub fn check_new(folder: &Path) -> Result<()> {
+    if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Err(Problem::in_file(folder, "is not empty").hint("name a new folder with --output").into());
+    }
+    check_writable(folder)
 }
 
 pub fn write_all(folder: &Path, contents: Vec<File>) -> anyhow::Result<()> {
@@ -38,16 +46,17 @@ pub fn absolute(path: &Path) -> PathBuf {
     resolved.map_or(path.clone(), |(known, rest)| known.iter().chain(rest).collect())
 }
 
-/// The path from a folder to `to`: relative if they lie in one project, so that the project can be moved.
-pub fn way(from: &Path, to: &Path) -> PathBuf {
+/// The path from a folder to `to`.
+pub fn relative(from: &Path, to: &Path) -> PathBuf {
     let [from, to] = [from, to].map(absolute);
     let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
-    let [up, down] = [&from, &to].map(|path| path.iter().count() - shared);
+    std::iter::repeat_n("..".as_ref(), from.iter().count() - shared).chain(to.iter().skip(shared)).collect()
+}
+
+/// The same if they lie in one project, so that the project can be moved, and else from the root.
+pub fn way(from: &Path, to: &Path) -> PathBuf {
     // Between `runs` and `results/<experiment>/<cohort>`.
-    if up + down > 4 {
-        return to;
-    }
-    std::iter::repeat_n("..".as_ref(), up).chain(to.iter().skip(shared)).collect()
+    Some(relative(from, to)).filter(|path| path.iter().count() <= 4).unwrap_or_else(|| absolute(to))
 }
 
 /// The one file whose name fits `path`'s, in which `*` stands for anything. Downloads carry dates in their names.

@@ -14,7 +14,7 @@ use milbench_core::{
     store::RunStore,
 };
 use milbench_nn::network::Network;
-use milbench_report::align;
+use milbench_report::Grid;
 
 use crate::{
     identity::digest,
@@ -88,17 +88,15 @@ impl<'a> Forecast<'a> {
     pub fn by_row(&mut self) -> String {
         let (plan, mut text) = (self.plan, String::new());
         for (_, part, table) in &plan.tables {
-            let mut columns =
-                ["Method", "Runs", "To train", "To test", "Reused", "Disk"].map(|header| vec![header.to_owned()]);
+            let mut grid = Grid::new(["Method", "Runs", "To train", "To test", "Reused", "Disk"]);
             for row in &table.rows {
                 let runs = plan.runs_of(row.outcomes());
                 let needing = |needs| runs.iter().filter(|run| run.needs == needs).count().to_string();
                 let [training, testing, reused] = [Needs::Training, Needs::Testing, Needs::Nothing].map(needing);
                 let disk = DecimalBytes(self.bytes(runs.iter().copied())).to_string();
-                let cells = [plain(&row.name), runs.len().to_string(), training, testing, reused, disk];
-                columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
+                grid.push([row.name.clone(), runs.len().to_string(), training, testing, reused, disk]);
             }
-            text += &format!("# {}\n\n{}\n", part.folder.display(), align(&columns));
+            text += &format!("# {}\n\n{}\n", part.folder.display(), grid.aligned(plain));
         }
         text
     }

@@ -17,7 +17,8 @@ use crate::{
     builtin::{Home, Kind, Source},
     cohort::ChosenCohort,
     files::absolute,
-    say,
+    provenance::Checksums,
+    replay, say,
 };
 
 pub struct Inputs {
@@ -26,6 +27,10 @@ pub struct Inputs {
     pub experiments: Vec<Experiment>,
     /// The flags that changed the experiments.
     pub changes: Vec<String>,
+    /// What an experiment that is run again must find in its inputs.
+    pub expected: Option<Checksums>,
+    /// For each run, if they are given.
+    pub threads: Option<usize>,
 }
 
 pub struct Experiment {
@@ -45,6 +50,8 @@ pub struct Part {
     /// Its place in [`Inputs::cohorts`].
     pub cohort: usize,
     pub rows: Vec<Row>,
+    /// A row's name. If `--only` leaves that row out, the first takes its place.
+    pub reference: String,
     /// How many variants there are before `--only`.
     pub all_variants: usize,
     /// `<experiment>/<cohort>`, under `results/` and `plots/`.
@@ -53,13 +60,25 @@ pub struct Part {
 
 impl Inputs {
     pub fn resolve(args: &RunArgs) -> Result<Self> {
+        let mut inputs = if replay::is_record(&args.spec) { replay::inputs(args)? } else { Self::from_specs(args)? };
+        inputs.keep_only(&args.only)?;
+        Ok(inputs)
+    }
+
+    fn from_specs(args: &RunArgs) -> Result<Self> {
         let overrides = args.data.overrides()?;
         let changes = |show: fn(&Path) -> PathBuf| -> Vec<String> {
             let paths = args.data.paths().map(|(flag, _, path)| format!("{flag} {}", show(path).display()));
             let only = args.only.iter().map(|name| format!("--only {name:?}"));
             paths.chain(overrides.iter().map(Override::to_string)).chain(only).collect()
         };
-        let inputs = Self { cohorts: Vec::new(), experiments: Vec::new(), changes: changes(Path::to_owned) };
+        let inputs = Self {
+            cohorts: Vec::new(),
+            experiments: Vec::new(),
+            changes: changes(Path::to_owned),
+            expected: None,
+            threads: args.threads,
+        };
         let mut resolver = Resolver {
             args,
             overrides: &overrides,
@@ -69,10 +88,8 @@ impl Inputs {
             said: HashSet::new(),
         };
         resolver.add(&Home::working_directory().find(Kind::Experiment, &args.spec)?, true)?;
-        let Resolver { mut inputs, unused, .. } = resolver;
-        Problems(unused.into_iter().flatten().map(|(_, problem)| problem).collect()).or(())?;
-        inputs.keep_only(&args.only)?;
-        Ok(inputs)
+        let Resolver { inputs, unused, .. } = resolver;
+        Problems(unused.into_iter().flatten().map(|(_, problem)| problem).collect()).or(inputs)
     }
 
     /// Each part that runs on the cohort, with its experiment's place.
@@ -83,15 +100,13 @@ impl Inputs {
     }
 
     fn keep_only(&mut self, wanted: &[String]) -> Result<()> {
-        let is_called =
-            |row: &Row, name: &String| [&row.name, &row.method].iter().any(|own| own.eq_ignore_ascii_case(name.trim()));
         let rows = || self.experiments.iter().flat_map(|experiment| &experiment.parts[0].rows);
         let names: Vec<&str> = rows().map(|row| row.name.as_str()).collect();
-        let unknown = wanted.iter().filter(|name| !rows().any(|row| is_called(row, name)));
+        let unknown = wanted.iter().filter(|name| !rows().any(|row| row.is_called(name)));
         let refuse = |name: &String| Problem::new(format!("--only {name}: no such method")).hint(suggest(name, &names));
         Problems(unknown.map(refuse).collect()).or(())?;
         for part in self.experiments.iter_mut().flat_map(|experiment| &mut experiment.parts) {
-            part.rows.retain(|row| wanted.is_empty() || wanted.iter().any(|name| is_called(row, name)));
+            part.rows.retain(|row| wanted.is_empty() || wanted.iter().any(|name| row.is_called(name)));
         }
         self.experiments.retain(|experiment| !experiment.parts[0].rows.is_empty());
         Ok(())
@@ -136,15 +151,24 @@ impl Resolver<'_> {
 
         let mut parts = Vec::new();
         for cohort in cohorts {
-            let resolved = resolve_rows(&spec, &source.document, &cohort.spec, self.overrides, &Registry)?;
+            let mut resolved = resolve_rows(&spec, &source.document, &cohort.spec, self.overrides, &Registry)?;
             let is_unused = |(key, _): &(String, _)| resolved.unused.iter().any(|(other, _)| other == key);
             self.unused.get_or_insert_with(|| resolved.unused.clone()).retain(is_unused);
             let folder = Path::new(&name).join(self.results_folder(&cohort.name, names.len() > 1)?);
             let known = &mut self.inputs.cohorts;
             let place = known.iter().position(|other| *other == cohort).unwrap_or(known.len());
             known.extend((place == known.len()).then_some(cohort));
+            for import in resolved.rows.iter_mut().filter_map(|row| row.predictions.as_mut()) {
+                *import.file_mut() = source.home.locate(import.file(), &self.args.store())?;
+            }
             let all_variants = resolved.rows.iter().map(|row| row.variants.len()).sum();
-            parts.push(Part { cohort: place, rows: resolved.rows, all_variants, folder });
+            parts.push(Part {
+                cohort: place,
+                rows: resolved.rows,
+                reference: resolved.reference,
+                all_variants,
+                folder,
+            });
         }
         let joined = Some(names.join("+")).filter(|joined| joined.len() <= 150);
         let joined =

@@ -7,6 +7,7 @@ mod check;
 mod claims;
 mod cohort;
 mod crew;
+mod ensemble;
 mod files;
 mod forecast;
 mod identity;
@@ -15,13 +16,16 @@ mod limits;
 mod output;
 mod plan;
 mod pool;
+mod predict;
 mod process;
 mod progress;
 mod provenance;
 mod queue;
+mod replay;
 mod run;
 mod runs;
 mod sweep;
+mod table;
 mod task;
 mod worker;
 
@@ -68,6 +72,8 @@ fn main() -> ExitCode {
         Command::Check(args) => check::check(&args),
         Command::Splits(args) => check::splits(&args),
         Command::Report(args) => output::report(&args),
+        Command::Predict(args) => predict::predict(&args),
+        Command::Export(args) => ensemble::export(&args),
         Command::Runs(args) => runs::runs(&args),
         Command::Schema { of } => {
             let schema = if of == Kind::Cohort { spec::cohort_schema() } else { spec::experiment_schema(&Registry) };

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Result;
 use milbench_core::{
-    problem::{Problem, Problems, count},
+    problem::{self, Problem, Problems, count},
     store::{self, RunStore},
 };
 use milbench_report::{File, Results};
@@ -55,13 +55,15 @@ pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], rec
     let Destination { results, plots } = destination;
     let manifest = Manifest { store: files::way(results, &store.0), parts: parts.into() };
     let (tables, figures) = rayon::join(|| milbench_report::tables(parts), || milbench_report::plots(parts));
-    let tables = tables?.into_iter().chain(record).chain([(MANIFEST.into(), store::to_json(&manifest))]);
+    let figures = figures?;
+    let others = [milbench_report::page(parts, &figures), (MANIFEST.into(), store::to_json(&manifest))];
+    let tables = tables?.into_iter().chain(record).chain(others);
     let mut optional_tables = milbench_report::optional_tables();
     optional_tables.extend((parts.len() > 1).then(|| provenance::NAME.into()));
     replace(results, tables.collect(), optional_tables)?;
     // A store that is only read from cannot be cleared either.
     let _ = claims::note(store, results, &[]);
-    replace(plots, figures?, milbench_report::optional_plots())?;
+    replace(plots, figures, milbench_report::optional_plots())?;
     say!(
         "Wrote {}{}.",
         results.display(),
@@ -78,25 +80,32 @@ fn replace(folder: &Path, written: Vec<File>, optional: Vec<String>) -> Result<(
     files::write_all(folder, written)
 }
 
-pub fn report(args: &ReportArgs) -> Result<ExitCode> {
-    let (mut loaded, mut problems) = (Vec::new(), Problems::default());
-    for folder in &args.results {
-        let Some(Manifest { store, parts }) = Manifest::read(folder) else {
-            let problem = Problem::in_file(folder, format!("has no {MANIFEST} that this version of milbench can read"));
-            problems.push(
-                problem.hint("name a folder such as results/table4/ucsb-breast, which `milbench run` has written"),
-            );
-            continue;
-        };
-        let store = RunStore(args.store.clone().unwrap_or_else(|| files::absolute(&folder.join(store))));
-        let mut parts = parts.into_owned();
-        let lost: usize = parts.iter_mut().map(|part| part.load(&store)).sum();
-        if lost > 0 {
-            let problem = Problem::in_file(&store.0, format!("lacks {} of {}", count(lost, "run"), folder.display()));
-            problems.push(problem.hint("give the right store with --store, or train them with `milbench run`"));
-        }
-        loaded.push((folder, store, parts));
+/// A results folder's tables, with their runs, and the store that has those.
+pub fn open(folder: &Path, store: Option<&PathBuf>) -> problem::Result<(RunStore, Vec<Results>)> {
+    let Some(Manifest { store: own, parts }) = Manifest::read(folder) else {
+        let problem = Problem::in_file(folder, format!("has no {MANIFEST} that this version of milbench can read"));
+        return Err(problem
+            .hint("name a folder such as results/table4/ucsb-breast, which `milbench run` has written")
+            .into());
+    };
+    let (store, mut parts) =
+        (RunStore(store.cloned().unwrap_or_else(|| files::absolute(&folder.join(own)))), parts.into_owned());
+    let lost: usize = parts.iter_mut().map(|part| part.load(&store)).sum();
+    if lost > 0 {
+        let problem = Problem::in_file(&store.0, format!("lacks {} of {}", count(lost, "run"), folder.display()));
+        return Err(problem.hint("give the right store with --store, or train them with `milbench run`").into());
     }
+    Ok((store, parts))
+}
+
+pub fn report(args: &ReportArgs) -> Result<ExitCode> {
+    let mut problems = Problems::default();
+    let loaded = args.results.iter().filter_map(|folder| {
+        let (store, mut parts) = problems.collect(open(folder, args.store.as_ref()))?;
+        parts.iter_mut().for_each(Results::analyse);
+        Some((folder, store, parts))
+    });
+    let loaded = Vec::from_iter(loaded);
     problems.or(())?;
     for (folder, store, parts) in &loaded {
         print(&milbench_report::text(parts));

@@ -5,18 +5,22 @@ use std::collections::HashMap;
 use milbench_core::{
     problem::{Problem, Problems, Result},
     run::{Example, RunSpec},
-    spec::{Figure, MonteCarlo, Settings, Variant},
+    spec::{Figure, MonteCarlo, Row, Settings, Variant},
     store::RunStore,
 };
 use milbench_data::Cohort;
-use milbench_nn::network::{Network, Shape};
-use milbench_report::{Outcome, Results, RowResults, Slide, Trial, VariantResults};
+use milbench_nn::{
+    SavedRun,
+    network::{Network, Shape},
+};
+use milbench_report::{Outcome, Results, RowResults, Trial, VariantResults};
 use rayon::prelude::*;
 
 use crate::{
     cohort::ChosenCohort,
     identity::{FoldDigest, MethodDigest},
-    inputs::{Experiment, Inputs, Part},
+    inputs::{Inputs, Part},
+    table,
 };
 
 const RUN_LIMIT: usize = 100_000;
@@ -51,12 +55,21 @@ pub struct Plan<'a> {
     /// The number of runs without `--only`, and if none were shared.
     pub unfiltered_runs: usize,
     pub folds: Vec<FoldDigest>,
+    /// For each run, if they are given.
+    pub threads: Option<usize>,
+    pub with_weights: bool,
     places: HashMap<String, usize>,
 }
 
 impl<'a> Plan<'a> {
     /// For the cohort at `place`. Refuses any method that cannot be built for it.
-    pub fn new(inputs: &'a Inputs, place: usize, cohort: &'a Cohort, store: &RunStore) -> Result<Self> {
+    pub fn new(
+        inputs: &'a Inputs,
+        place: usize,
+        cohort: &'a Cohort,
+        store: &RunStore,
+        with_weights: bool,
+    ) -> Result<Self> {
         let runs_of = |(index, part): (usize, &Part)| part.all_variants * inputs.experiments[index].spec.seeds.len();
         let unfiltered_runs = inputs.parts_of(place).map(runs_of).sum::<usize>() * cohort.folds.len();
         if unfiltered_runs > RUN_LIMIT {
@@ -65,8 +78,20 @@ impl<'a> Plan<'a> {
         }
         let (chosen, folds, (runs, tables, places)) =
             (&inputs.cohorts[place], FoldDigest::all(cohort), Default::default());
-        let (mut plan, mut problems) =
-            (Self { chosen, cohort, runs, tables, unfiltered_runs, folds, places }, Problems::default());
+        let (mut plan, mut problems) = (
+            Self {
+                chosen,
+                cohort,
+                runs,
+                tables,
+                unfiltered_runs,
+                folds,
+                threads: inputs.threads,
+                with_weights,
+                places,
+            },
+            Problems::default(),
+        );
         for (index, part) in inputs.parts_of(place) {
             for row in &part.rows {
                 let check = |variant: &Variant| Network::check(&variant.settings, plan.shape(&variant.settings)).err();
@@ -74,15 +99,18 @@ impl<'a> Plan<'a> {
                     row.variants.iter().find_map(check).map(|fault| fault.at(format_args!("method `{}`", row.name))),
                 );
             }
-            let table = plan.add(&inputs.experiments[index], part, &inputs.changes);
-            plan.tables.push((index, part, table));
+            let experiment = &inputs.experiments[index];
+            let rows = part.rows.iter().map(|row| plan.add(row, &experiment.spec.seeds)).collect();
+            let table = problems.collect(table::describe(chosen, cohort, experiment, part, &inputs.changes, rows));
+            plan.tables.extend(table.map(|table| (index, part, table)));
         }
         let draws_curves = plan.tables.iter().any(|(.., table)| table.figures.contains(&Figure::Training));
         plan.runs.par_iter_mut().for_each(|run| {
             let folder = store.run(&run.id);
             let has_curve = !draws_curves || folder.read_curve().is_some();
             run.tests.retain(|(test, _)| !has_curve || folder.read_test(test).is_none());
-            run.needs = match (run.tests.is_empty(), folder.weights().exists()) {
+            let lacks_model = with_weights && !SavedRun::new(run.settings, run.seed, run.fold, &folder).is_whole();
+            run.needs = match (run.tests.is_empty() && !lacks_model, folder.weights().exists()) {
                 (true, _) => Needs::Nothing,
                 (false, true) => Needs::Testing,
                 (false, false) => Needs::Training,
@@ -91,56 +119,26 @@ impl<'a> Plan<'a> {
         problems.or(plan)
     }
 
-    fn add(&mut self, experiment: &Experiment, part: &'a Part, changes: &[String]) -> Results {
-        let Self { chosen, cohort, .. } = *self;
-        let mut rows = Vec::new();
-        for row in &part.rows {
-            let digests: Vec<MethodDigest> =
-                row.variants.iter().map(|variant| MethodDigest::of(&variant.settings)).collect();
-            let mut trials = Vec::new();
-            for (&seed, fold) in
-                experiment.spec.seeds.iter().flat_map(|seed| (0..cohort.folds.len()).map(move |fold| (seed, fold)))
-            {
-                let outcomes = row.variants.iter().zip(&digests).map(|(variant, digest)| {
-                    let method = || {
-                        if row.variants.len() > 1 {
-                            format!("{} ({})", row.name, variant.name)
-                        } else {
-                            row.trained_as.clone()
-                        }
-                    };
-                    self.need(&variant.settings, digest, seed, fold, method)
-                });
-                trials.push(Trial { seed, fold, outcomes: outcomes.collect() });
-            }
-            let variants =
-                row.variants.iter().map(|variant| VariantResults { variant: variant.clone(), size: None }).collect();
-            let (name, trained_as, method) = (row.name.clone(), row.trained_as.clone(), row.method.clone());
-            rows.push(RowResults { name, trained_as, method, variants, trials, timing: None });
+    fn add(&mut self, row: &'a Row, seeds: &[u64]) -> RowResults {
+        let digests = Vec::from_iter(row.variants.iter().map(|variant| MethodDigest::of(&variant.settings)));
+        let (mut trials, folds) = (Vec::new(), if row.predictions.is_some() { 0 } else { self.folds.len() });
+        for (&seed, fold) in seeds.iter().flat_map(|seed| (0..folds).map(move |fold| (seed, fold))) {
+            let outcomes = row.variants.iter().zip(&digests).map(|(variant, digest)| {
+                let method = || {
+                    if row.variants.len() > 1 {
+                        format!("{} ({})", row.name, variant.name)
+                    } else {
+                        row.trained_as.clone()
+                    }
+                };
+                self.need(&variant.settings, digest, seed, fold, method)
+            });
+            trials.push(Trial { seed, fold, outcomes: outcomes.collect() });
         }
-        let slides = cohort.slides.iter().map(|slide| Slide {
-            id: slide.id.clone(),
-            patient: slide.patient.clone(),
-            label: slide.label,
-        });
-        Results {
-            experiment: experiment.name.clone(),
-            cohort: chosen.name.clone(),
-            caveats: experiment.spec.note.iter().chain(&chosen.spec.note).map(|note| note.trim().to_owned()).collect(),
-            changes: changes.to_vec(),
-            notes: cohort.notes.iter().map(|note| format!("{note}.")).collect(),
-            absent: experiment.absent.clone(),
-            published: chosen.spec.published.clone(),
-            layout: experiment.spec.table.clone(),
-            figures: experiment.spec.figures.clone(),
-            bag_of: cohort.bag_of,
-            dim: cohort.dim(),
-            task: cohort.task.clone(),
-            slides: slides.collect(),
-            folds: cohort.folds.clone(),
-            seeds: experiment.spec.seeds.clone(),
-            rows,
-        }
+        let variants =
+            row.variants.iter().map(|variant| VariantResults { variant: variant.clone(), size: None }).collect();
+        let (name, trained_as, method) = (row.name.clone(), row.trained_as.clone(), row.method.clone());
+        RowResults { name, trained_as, method, variants, trials, timing: None, imported: None, scores: Vec::new() }
     }
 
     fn need(

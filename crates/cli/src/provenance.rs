@@ -1,24 +1,88 @@
 //! `provenance.json`: everything that decided a table's numbers.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use milbench_core::problem::{self, Problem};
+use milbench_core::{
+    problem::{self, Problem},
+    spec::{CohortSpec, Figure, Row, TableLayout},
+    store::RunStore,
+};
+use milbench_data::Cohort;
 use milbench_report::{File, Results};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     args::RunArgs,
+    builtin::BUNDLED,
     cohort::ChosenCohort,
-    files::absolute,
+    files::{self, absolute},
     inputs::{Experiment, Inputs, Part},
+    output::Destination,
     plan::Plan,
 };
 
 pub const NAME: &str = "provenance.json";
-const FORMAT_VERSION: u32 = 2;
+pub const FORMAT: u32 = 3;
+/// What the path of a file that comes with milbench starts with.
+pub const BUILT_IN: &str = "built-in:";
+
+/// Its paths are relative to its own folder, but for the two that only say where the specs were.
+#[derive(Serialize, Deserialize)]
+pub struct Provenance {
+    format: u32,
+    pub milbench: String,
+    libtorch: String,
+    pub devices: BTreeSet<String>,
+    pub threads: BTreeSet<usize>,
+    pub experiment: String,
+    experiment_file: String,
+    pub changes: Vec<String>,
+    pub note: Option<String>,
+    pub reference: String,
+    pub seeds: Vec<u64>,
+    pub timing: bool,
+    pub table: TableLayout,
+    pub figures: Vec<Figure>,
+    pub cohort_name: String,
+    cohort_file: Option<String>,
+    pub cohort: CohortSpec,
+    classes: Vec<String>,
+    pub blake3: Checksums,
+    pub methods: Vec<Row>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Checksums {
+    /// Of the files, which may be saved anew without changing what they say.
+    labels: String,
+    /// Of what they say: the classes, and each slide's label and patient.
+    pub slides: String,
+    pub features: String,
+    pub splits: String,
+    /// Of each imported row's numbers.
+    pub predictions: BTreeMap<String, String>,
+}
+
+impl Checksums {
+    pub fn of(cohort: &Cohort, table: &Results) -> Self {
+        let of = |value: Value| blake3::hash(value.to_string().as_bytes()).to_string();
+        let slides =
+            cohort.slides.iter().zip(&cohort.people).map(|(slide, person)| json!([slide.id, slide.label, person]));
+        let imported =
+            table.rows.iter().filter_map(|row| Some((row.name.clone(), of(json!(row.imported.as_ref()?.runs)))));
+        Self {
+            labels: cohort.labelling.iter().map(|labelling| labelling.checksum.as_str()).collect(),
+            slides: of(json!([cohort.task.classes, Vec::from_iter(slides)])),
+            features: of(cohort.slides.iter().map(|slide| json!([slide.id, slide.features.bag.checksum])).collect()),
+            splits: of(json!(cohort.folds)),
+            predictions: imported.collect(),
+        }
+    }
+}
 
 /// Relative to `out` if it lies under it.
 fn located(file: Option<&PathBuf>, out: &Path) -> Option<String> {
@@ -72,32 +136,41 @@ pub fn file(
     part: &Part,
     table: &Results,
     out: &Path,
+    store: &RunStore,
 ) -> File {
-    let mut features_checksum = blake3::Hasher::new();
-    for slide in &cohort.slides {
-        features_checksum.update(format!("{}\t{}\n", slide.id, slide.features.bag.checksum).as_bytes());
+    let (folder, mut spec, mut methods) =
+        (Destination::under(out, &part.folder).results, chosen.spec.clone(), part.rows.clone());
+    let imports = methods.iter_mut().filter_map(|row| Some(row.predictions.as_mut()?.file_mut()));
+    for path in spec.paths_mut().into_iter().map(|(_, path)| path).chain(imports) {
+        let recorded = match path.strip_prefix(store.0.join(BUNDLED)) {
+            Ok(bundled) => Path::new(BUILT_IN).join(bundled),
+            Err(_) if absolute(path).starts_with(absolute(out)) => files::relative(&folder, path),
+            Err(_) => absolute(path),
+        };
+        *path = recorded.to_string_lossy().into_owned().into();
     }
     let origins = || table.outcomes().filter_map(|outcome| Some(&outcome.record()?.origin));
-    let provenance = json!({
-        "format": FORMAT_VERSION,
-        "milbench": env!("CARGO_PKG_VERSION"),
-        "libtorch": milbench_nn::device::LIBTORCH,
-        "devices": origins().map(|origin| &origin.device).collect::<BTreeSet<_>>(),
-        "threads": origins().map(|origin| origin.threads).collect::<BTreeSet<_>>(),
-        "experiment": table.experiment,
-        "experiment_file": experiment_file(experiment, out),
-        "changes": table.changes,
-        "seeds": table.seeds,
-        "cohort_name": chosen.name,
-        "cohort_file": located(chosen.file.as_ref(), out),
-        "cohort": chosen.as_given,
-        "classes": cohort.task.classes,
-        "blake3": {
-            "labels": cohort.labels_checksum,
-            "features": features_checksum.finalize().to_string(),
-            "splits": blake3::hash(json!(cohort.folds).to_string().as_bytes()).to_string(),
-        },
-        "methods": part.rows,
-    });
-    (NAME.into(), format!("{provenance:#}\n").into())
+    let provenance = Provenance {
+        format: FORMAT,
+        milbench: env!("CARGO_PKG_VERSION").into(),
+        libtorch: milbench_nn::device::LIBTORCH.into(),
+        devices: origins().map(|origin| origin.device.clone()).collect(),
+        threads: origins().map(|origin| origin.threads).collect(),
+        experiment: table.experiment.clone(),
+        experiment_file: experiment_file(experiment, out),
+        changes: table.changes.clone(),
+        note: experiment.spec.note.clone(),
+        reference: table.rows[table.reference].name.clone(),
+        seeds: table.seeds.clone(),
+        timing: experiment.spec.timing,
+        table: table.layout.clone(),
+        figures: table.figures.clone(),
+        cohort_name: chosen.name.clone(),
+        cohort_file: located(chosen.file.as_ref(), out),
+        cohort: spec,
+        classes: cohort.task.classes.clone(),
+        blake3: Checksums::of(cohort, table),
+        methods,
+    };
+    (NAME.into(), format!("{:#}\n", json!(provenance)).into())
 }

@@ -7,7 +7,7 @@ use milbench_core::{
     problem::{self, Problems},
     store::RunStore,
 };
-use milbench_data::Cohort;
+use milbench_data::{Cohort, Purpose};
 use milbench_nn::device::{Device, Request, no_gpu_hint};
 use milbench_report::Results;
 
@@ -20,7 +20,7 @@ use crate::{
     plan::Plan,
     print,
     progress::duration,
-    provenance, say,
+    provenance, replay, say,
     sweep::Sweep,
 };
 
@@ -33,8 +33,9 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let (inputs, store) = (Inputs::resolve(args)?, RunStore(args.store()));
     check_destinations(args, &inputs)?;
     let cohorts = survey(&inputs, &store)?;
-    let plans = cohorts.iter().map(|(place, cohort)| Plan::new(&inputs, *place, cohort, &store));
+    let plans = cohorts.iter().map(|(place, cohort)| Plan::new(&inputs, *place, cohort, &store, args.with_weights));
     let plans = plans.collect::<problem::Result<Vec<_>>>()?;
+    plans.iter().try_for_each(|plan| replay::check(inputs.expected.as_ref(), plan))?;
     if args.dry_run {
         for mut forecast in plans.iter().map(|plan| Forecast::new(plan, &store)) {
             print(&format!("{}{}\n\n", forecast.by_row(), forecast.summary()));
@@ -57,7 +58,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
             let (experiment, mut table) = (&inputs.experiments[*index], table.clone());
             sweep.fill(&mut table, experiment.spec.timing, args.retime)?;
             any_failed |= table.any_failed();
-            let record = provenance::file(plan, experiment, part, &table, &args.out());
+            let record = provenance::file(plan, experiment, part, &table, &args.out(), &store);
             let deliver = |folder: &Path, parts: &[Results], record| {
                 if parts.len() == experiment.parts.len() {
                     print(&milbench_report::text(parts));
@@ -98,7 +99,8 @@ fn survey(inputs: &Inputs, store: &RunStore) -> problem::Result<Vec<(usize, Coho
     let mut problems = Problems::default();
     let used = inputs.cohorts.iter().enumerate().filter(|&(place, _)| inputs.parts_of(place).next().is_some());
     let cohorts = used.filter_map(|(place, chosen)| {
-        let cohort = chosen.survey(&store.0).and_then(|survey| census::announced(&chosen.name, survey));
+        let cohort =
+            chosen.survey(Purpose::Training, &store.0).and_then(|survey| census::announced(&chosen.name, survey));
         Some((place, problems.collect(cohort)?))
     });
     let cohorts = cohorts.collect();

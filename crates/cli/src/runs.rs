@@ -13,7 +13,7 @@ use milbench_core::{
     store::{self, About, RunStore},
 };
 use milbench_data::FeatureStore;
-use milbench_report::align;
+use milbench_report::Grid;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
@@ -83,7 +83,7 @@ fn list(store: &RunStore, runs: &[Stored], each: bool) -> String {
     }
     let headers =
         ["Cohort and method", if each { "Run" } else { "Runs" }, "Half-trained", "Size", "Of which weights", "Used by"];
-    let mut columns = headers.map(|header| vec![header.to_owned()]);
+    let mut grid = Grid::new(headers);
     for ((name, _, users), runs) in groups {
         let total = |of: fn(&Stored) -> u64| runs.iter().map(|run| of(run)).sum::<u64>();
         let which = match &runs[0].about {
@@ -96,13 +96,12 @@ fn list(store: &RunStore, runs: &[Stored], each: bool) -> String {
         let users = if users.is_empty() { "nothing".into() } else { users.join(", ") };
         let [all, weights] =
             [total(|run| run.bytes), total(|run| run.weight_bytes)].map(|bytes| DecimalBytes(bytes).to_string());
-        let cells = [name, which, total(|run| run.has_checkpoint.into()).to_string(), all, weights, users];
-        columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(plain(&cell)));
+        grid.push([name, which, total(|run| run.has_checkpoint.into()).to_string(), all, weights, users]);
     }
     let sum = |of: fn(&Stored) -> u64| DecimalBytes(runs.iter().map(of).sum());
     format!(
         "{}\n{} take {}: weights {}, and runs that no table uses {}. Converted features take {}.\n",
-        align(&columns),
+        grid.aligned(plain),
         count(runs.len(), "run"),
         sum(|run| run.bytes),
         sum(|run| run.weight_bytes),

@@ -75,7 +75,18 @@ impl<'a> Sweep<'a> {
                 let (id, pretraining, method, tests) = (id.clone(), pretraining.clone(), method.clone(), tests.clone());
                 let (run, cohort) = (plan.spec(settings, *seed, *fold), plan.chosen.name.clone());
                 let (store, follows) = (store.clone(), demands[index].after.is_some());
-                Job::Train(Box::new(Task { store, id, pretraining, run, cohort, method, tests, wait, follows }))
+                Job::Train(Box::new(Task {
+                    store,
+                    id,
+                    pretraining,
+                    run,
+                    cohort,
+                    method,
+                    tests,
+                    with_weights: plan.with_weights,
+                    wait,
+                    follows,
+                }))
             };
             let name =
                 |index: usize| format!("{}, seed {}, fold {}", left[index].method, left[index].seed, left[index].fold);
@@ -131,8 +142,9 @@ impl<'a> Sweep<'a> {
             }
         }
         table.load(self.store);
+        table.analyse();
         let rows: Vec<_> = table.rows.iter_mut().filter(|row| timed && row.finished().next().is_some()).collect();
-        let methods = rows.iter().map(|row| (row.settings().clone(), row.name.clone()));
+        let methods = rows.iter().filter_map(|row| Some((row.settings()?.clone(), row.name.clone())));
         let timings: Vec<Result<Timing, String>> =
             self.measure("Timing", Job::Time, Answer::timing, methods.collect(), 1, retime)?;
         rows.into_iter().zip(timings).for_each(|(row, timing)| row.timing = Some(timing));

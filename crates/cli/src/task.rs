@@ -8,7 +8,7 @@ use milbench_core::{
     spec::{MonteCarlo, Settings},
     store::{self, About, RunStore},
 };
-use milbench_nn::{Bags, Keeping, Next, Trainer};
+use milbench_nn::{Bags, Keeping, Next, SavedRun, Trainer};
 use milbench_report::EventFile;
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub struct Task {
     pub cohort: String,
     pub method: String,
     pub tests: Vec<(String, Option<MonteCarlo>)>,
+    /// Whether stored predictions are not enough.
+    pub with_weights: bool,
     /// Whether to wait for another command that has the run.
     pub wait: bool,
     /// Whether another task trains its first stage.
@@ -70,7 +72,8 @@ impl Task {
         // A result that is stored never changes, so that tables agree with each other.
         let tests: Vec<_> = self.tests.iter().filter(|(test, _)| folder.read_test(test).is_none()).collect();
         let has_curve = folder.read_curve().is_some();
-        if tests.is_empty() && has_curve {
+        let lacks_model = self.with_weights && !SavedRun::new(&run.settings, run.seed, run.fold, &folder).is_whole();
+        if tests.is_empty() && has_curve && !lacks_model {
             return Ok(Answer::Stored);
         }
         let about = self.describe(id, self.method.clone())?;
@@ -93,6 +96,9 @@ impl Task {
             })
         };
         let trainer = Trainer::new(bags, run)?;
+        if let Some(scaling) = &trainer.scaling {
+            store::write(&keeping.folder.scaling(), scaling)?;
+        }
         let trained = trainer.train(&keeping, &mut |status| {
             epochs = if status.is_pretraining { 0.0 } else { first_stage } + status.curve.len() as f64;
             if status.was_trained && !status.is_pretraining {

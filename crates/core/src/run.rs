@@ -69,6 +69,15 @@ pub struct SelectedEpoch {
     pub test: Vec<Prediction>,
 }
 
+/// One seed on one fold, of a model that was trained elsewhere.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ImportedRun {
+    pub seed: u64,
+    pub fold: usize,
+    /// The latest first, each with its predictions in the order of the fold's test slides.
+    pub epochs: Vec<(Option<u32>, Vec<Prediction>)>,
+}
+
 /// Means over the test slides and the selected epochs.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TestAttention {

@@ -98,6 +98,11 @@ impl RunFolder {
         self.0.join("checkpoint.safetensors")
     }
 
+    /// What `standardize` fitted, which new slides need too.
+    pub fn scaling(&self) -> PathBuf {
+        self.0.join("scaling.json")
+    }
+
     pub fn curve(&self) -> PathBuf {
         self.0.join("curve.json")
     }

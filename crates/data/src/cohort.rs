@@ -1,15 +1,18 @@
 //! A cohort that has passed its checks.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use milbench_core::{
-    problem::Note,
+    problem::{Note, Problem, Result, suggest},
     spec::BagOf,
     split::Fold,
     task::{Classification, Label},
 };
 
-use crate::{StoredBag, StoredTiles, values::value_key};
+use crate::{
+    StoredBag, StoredTiles,
+    values::{header_key, is_blank, value_key},
+};
 
 /// A slide or, with `bag: patient`, all of a patient's slides.
 #[derive(Debug, Clone)]
@@ -21,6 +24,8 @@ pub struct Slide<F = Features> {
     pub site: Option<String>,
     pub label: Label,
     pub(crate) in_fixed_test: bool,
+    /// Its row of the label table.
+    pub(crate) cells: Vec<String>,
     pub features: F,
 }
 
@@ -42,15 +47,27 @@ pub struct Cohort<F = Features> {
     pub bag_of: BagOf,
     /// Sorted by id. Folds and runs name a slide by its place here.
     pub slides: Vec<Slide<F>>,
+    /// For each slide, the first that is of its patient, going by the table, its name and its features.
+    pub people: Vec<usize>,
     pub folds: Vec<Fold>,
     /// What a reader of the results should know, such as slides that were left out.
     pub notes: Vec<Note>,
     /// Slides that have features but no row.
     pub unused: Vec<String>,
-    /// Which column of the label table was read as what.
+    /// `None` for slides that are only to be predicted, whose labels then mean nothing.
+    pub labelling: Option<Labelling>,
+}
+
+/// How the label table was read.
+#[derive(Debug)]
+pub struct Labelling {
+    /// Which column was read as what.
     pub columns: String,
+    /// For each class, the labels that it covers.
+    pub covers: Vec<Vec<String>>,
     /// BLAKE3 of each label file.
-    pub labels_checksum: String,
+    pub checksum: String,
+    pub(crate) header: Vec<String>,
 }
 
 pub fn count_patients<'a, F: 'a>(slides: impl IntoIterator<Item = &'a Slide<F>>) -> usize {
@@ -64,8 +81,8 @@ impl<F> Slide<F> {
     }
 
     pub(crate) fn with<G>(self, features: impl FnOnce(F) -> G) -> Slide<G> {
-        let Self { id, parts, patient, site, label, in_fixed_test, .. } = self;
-        Slide { id, parts, patient, site, label, in_fixed_test, features: features(self.features) }
+        let Self { id, parts, patient, site, label, in_fixed_test, cells, .. } = self;
+        Slide { id, parts, patient, site, label, in_fixed_test, cells, features: features(self.features) }
     }
 }
 
@@ -73,5 +90,31 @@ impl Cohort {
     /// Features per patch.
     pub fn dim(&self) -> usize {
         self.slides[0].features.bag.dim
+    }
+
+    pub fn encoder(&self) -> Option<&String> {
+        self.slides.iter().find_map(|slide| slide.features.encoder.as_ref())
+    }
+
+    pub fn has_sites(&self) -> bool {
+        self.slides.iter().any(|slide| slide.site.is_some())
+    }
+
+    /// Each slide's cell in a column of the label table, with one spelling for each value. `site` is wherever that was found.
+    pub fn column(&self, name: &str) -> Result<Vec<String>> {
+        let header = self.labelling.as_ref().map_or(&[][..], |labelling| &labelling.header);
+        let cells: Vec<&str> = match header.iter().position(|own| header_key(own) == header_key(name)) {
+            _ if header_key(name) == "site" && self.has_sites() => {
+                self.slides.iter().map(|slide| slide.site.as_deref().unwrap_or_default()).collect()
+            }
+            Some(column) => self.slides.iter().map(|slide| slide.cells[column].as_str()).collect(),
+            None => {
+                let problem = Problem::new(format!("`table.by`: the labels have no column `{name}`"));
+                return Err(problem.hint(suggest(name, header)).into());
+            }
+        };
+        let mut spellings = HashMap::new();
+        let spell = |cell| if is_blank(cell) { "(blank)" } else { *spellings.entry(value_key(cell)).or_insert(cell) };
+        Ok(cells.into_iter().map(spell).map(str::to_owned).collect())
     }
 }

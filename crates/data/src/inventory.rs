@@ -13,7 +13,7 @@ use unicode_normalization::UnicodeNormalization;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::{
-    formats,
+    Purpose, formats,
     names::{Barcode, Names, base_name, slide_id},
     store::{Converted, FeatureStore, Members},
     values::value_key,
@@ -88,7 +88,13 @@ pub fn unwritable(store: &FeatureStore, error: &anyhow::Error) -> Option<Problem
 
 impl Inventory {
     /// Converts any files that hold many slides, calling `progress` for each slide. `tables` are no feature files.
-    pub fn scan(features: &Path, tables: &[&Path], store: &FeatureStore, progress: &(dyn Fn() + Sync)) -> Result<Self> {
+    pub fn scan(
+        features: &Path,
+        tables: &[&Path],
+        purpose: Purpose,
+        store: &FeatureStore,
+        progress: &(dyn Fn() + Sync),
+    ) -> Result<Self> {
         let refuse = |reason: &str| {
             let kinds = formats::extensions().collect::<Vec<_>>().join(", .");
             let hint = format!(
@@ -121,7 +127,12 @@ impl Inventory {
             };
             match members {
                 Ok(Some(members)) => entries.extend(member_entries(&path, members)),
-                Ok(None) if path == features => return Err(refuse("holds one slide, not a cohort").into()),
+                Ok(None) if path == features && purpose == Purpose::Training => {
+                    return Err(refuse("holds one slide, not a cohort").into());
+                }
+                Ok(None) if path == features => {
+                    entries.extend(file_entries(features.parent().unwrap_or(features), path))
+                }
                 Ok(None) => entries.extend(file_entries(features, path)),
                 Err(error) => {
                     unwritable(store, &error).map_or(Ok(()), Err)?;
@@ -160,6 +171,11 @@ impl Inventory {
     pub fn of_patient(&self, name: &str, is_patient: bool) -> &[usize] {
         let key = value_key(name);
         self.by_barcode.get(&key).or(self.by_folder.get(&key).filter(|_| is_patient)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a file of many slides has their labels too.
+    pub fn has_labels(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(&entry.member, Some(Ok(Converted { label: Some(_), .. }))))
     }
 
     pub fn knows(&self, name: &str) -> bool {

@@ -5,6 +5,7 @@ pub mod formats;
 mod inventory;
 mod labels;
 mod names;
+mod predictions;
 mod scaling;
 mod split_files;
 mod store;
@@ -14,6 +15,8 @@ mod values;
 
 pub use cohort::{Cohort, Features, Slide, count_patients};
 pub use inventory::has_feature_files;
+pub use names::{name_key, patient_keys};
+pub use predictions::PredictionTable;
 pub use scaling::Scaling;
 pub use store::{Converted, FeatureStore, MappedBag, StoredBag, StoredTiles};
-pub use survey::Survey;
+pub use survey::{Purpose, Survey};

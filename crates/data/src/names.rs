@@ -2,7 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::{formats, values::without_zero_decimals};
+use crate::{
+    formats,
+    values::{value_key, without_zero_decimals},
+};
 
 const IMAGE_EXTENSIONS: &[&str] = &["svs", "tif", "tiff", "ndpi", "mrxs", "scn", "bif", "vms", "czi", "isyntax"];
 
@@ -66,6 +69,17 @@ pub fn patient_in_name(slide: &str) -> Option<&str> {
         base_name(slide).split_once("_node_").map(|(patient, _)| patient).filter(|name| name.starts_with("patient_"))
     };
     Barcode::of(slide).map(|barcode| barcode.patient()).or_else(camelyon)
+}
+
+/// What two cohorts' names for one slide share.
+pub fn name_key(slide: &str) -> String {
+    let name = base_name(slide);
+    value_key(without_uuid(name).unwrap_or(name))
+}
+
+/// Two cohorts' slides are of one patient if they share any of these.
+pub fn patient_keys<'a>(slide: &'a str, patient: &'a str) -> impl Iterator<Item = String> {
+    patient_in_name(slide).into_iter().chain([patient]).map(value_key)
 }
 
 #[derive(PartialEq, Eq, Hash)]

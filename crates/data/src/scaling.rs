@@ -1,9 +1,11 @@
 //! Per-feature standardisation.
 
+use serde::{Deserialize, Serialize};
+
 use crate::MappedBag;
 
 /// `(x - mean) * inverse_sd` has mean 0 and variance 1 over the patches that it was fitted on.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Scaling {
     pub mean: Vec<f32>,
     pub inverse_sd: Vec<f32>,

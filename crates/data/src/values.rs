@@ -22,3 +22,17 @@ pub fn value_key(cell: &str) -> String {
 pub fn is_blank(cell: &str) -> bool {
     ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "?"].contains(&cell.to_lowercase().as_str())
 }
+
+/// Makes two rows of one slide or patient into one, whichever comes first.
+pub fn merge_cells(cells: &mut [String], others: &[String]) {
+    for (cell, other) in cells.iter_mut().zip(others).filter(|(cell, other)| value_key(cell) != value_key(other)) {
+        *cell = if is_blank(cell) {
+            other
+        } else if is_blank(other) {
+            &*cell
+        } else {
+            "(mixed)"
+        }
+        .to_owned();
+    }
+}

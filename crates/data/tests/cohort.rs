@@ -36,7 +36,13 @@ impl Files {
             labels: Some(LabelFiles::One(self.path("labels.csv"))),
             ..spec
         };
-        Survey::take(&spec, &FeatureStore::open(self.0.path().join("runs").as_path()).unwrap(), &|_| {}).passed()
+        Survey::take(
+            &spec,
+            milbench_data::Purpose::Training,
+            &FeatureStore::open(self.0.path().join("runs").as_path()).unwrap(),
+            &|_| {},
+        )
+        .passed()
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use milbench_core::run::RunSpec;
+use milbench_data::Scaling;
 use tch::Tensor;
 
 use crate::{
@@ -39,11 +39,9 @@ pub struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    pub fn new(bags: &'a Bags, run: &RunSpec) -> Self {
-        let scaling = run.settings.standardize.then(|| {
-            let fitted = bags.scaling(run.train.iter().map(|example| example.slide));
-            [fitted.mean, fitted.inverse_sd].map(|values| ops::upload(&values, bags.device.tch()))
-        });
+    pub fn new(bags: &'a Bags, scaling: Option<&Scaling>) -> Self {
+        let scaling = scaling
+            .map(|fitted| [&fitted.mean, &fitted.inverse_sd].map(|values| ops::upload(values, bags.device.tch())));
         let (scaled, extents) = (0..bags.count()).map(|_| Default::default()).unzip();
         Self { bags, scaling, scaled, room: Cell::new(SCALED_BYTES), extents }
     }

@@ -16,11 +16,13 @@ pub mod network;
 pub mod ops;
 pub mod params;
 mod predict;
+mod saved;
 mod shim;
 mod train;
 mod weights;
 
 pub use bags::Bags;
 pub use cost::{Probe, probe, time_epoch};
+pub use saved::SavedRun;
 pub use train::{Keeping, Next, Status, Trainer, VERSION};
 pub use weights::Trained;

@@ -13,6 +13,7 @@ use milbench_core::{
     selection::Leaderboard,
     store::{self, RunFolder},
 };
+use milbench_data::Scaling;
 use rand::seq::SliceRandom;
 use tch::{Kind, Tensor};
 
@@ -65,6 +66,8 @@ pub struct Trainer<'a> {
     pub(crate) network: Network,
     pub(crate) feed: Feed<'a>,
     pub(crate) criterion: Criterion,
+    /// Fitted on the training bags, if they are standardised.
+    pub scaling: Option<Scaling>,
 }
 
 /// One pass through the epochs, with a fresh optimiser and schedule.
@@ -79,11 +82,19 @@ struct Stage<'a> {
 
 impl<'a> Trainer<'a> {
     pub fn new(bags: &'a Bags, run: &'a RunSpec) -> Result<Self> {
+        Self::with_scaling(
+            bags,
+            run,
+            run.settings.standardize.then(|| bags.scaling(run.train.iter().map(|example| example.slide))),
+        )
+    }
+
+    pub(crate) fn with_scaling(bags: &'a Bags, run: &'a RunSpec, scaling: Option<Scaling>) -> Result<Self> {
         let (shape, device) = (Shape::of(&run.settings, bags.dim(), &run.task), bags.device);
         let network = Network::new(&run.settings, shape, run.key().child("init"), device.tch())
             .map_err(|fault| anyhow!(fault.message))?;
         let criterion = Criterion::new(&run.task, run.settings.train.loss, device.tch());
-        Ok(Self { run, network, feed: Feed::new(bags, run), criterion })
+        Ok(Self { run, network, feed: Feed::new(bags, scaling.as_ref()), criterion, scaling })
     }
 
     pub(crate) fn optimiser(&self) -> Adam {
@@ -197,7 +208,7 @@ impl<'a> Trainer<'a> {
         epoch: u32,
         key: Key,
     ) -> f64 {
-        let Self { run, network, feed, criterion } = self;
+        let Self { run, network, feed, criterion, .. } = self;
         let (bags, rate) = (feed.bags, run.settings.augment.subsample);
         let [mut mixing, mut sampling] = ["mix", "subsample"].map(|purpose| key.child(purpose).rng());
         let turns = Vec::from_iter(order.iter().map(|&own| (own, objective.partner(own, epoch, &mut mixing))));

@@ -5,15 +5,19 @@ use std::collections::{BTreeSet, HashMap};
 use milbench_core::{
     problem::{count, list},
     run::MACS_PATCHES,
-    spec::Train,
-    task::{Classification, Label, Prediction, metrics::Metric},
+    spec::{Settings, Train},
+    task::{Classification, Label, Prediction},
 };
 use statrs::{
     distribution::{ContinuousCDF, StudentsT},
     statistics::Statistics,
 };
 
-use crate::{Results, RowResults, results::Loaded, text::with_commas};
+use crate::{
+    Results, RowResults,
+    results::{Imported, Loaded},
+    text::with_commas,
+};
 
 pub fn title(parts: &[Results]) -> String {
     let cohorts: Vec<&str> = parts.iter().map(|results| results.cohort.as_str()).collect();
@@ -66,7 +70,7 @@ pub fn footnotes(parts: &[Results]) -> Vec<String> {
             if trainings.insert(&row.trained_as) {
                 notes.extend([choices(row), early_epochs(row), stalled(row)].into_iter().flatten());
             }
-            notes.extend(failure(row).into_iter().chain(unmeasured(row)));
+            notes.extend([failure(row), unmeasured(row), imported(row)].into_iter().flatten());
         }
         let absent =
             (!results.absent.is_empty()).then(|| format!("Left out for want of features: {}.", list(&results.absent)));
@@ -84,7 +88,7 @@ fn correlation(results: &Results) -> Option<String> {
     let metrics = results.layout.correlate?;
     let means = results.rows.iter().filter_map(|row| row.spread(metrics[0]).mean.zip(row.spread(metrics[1]).mean));
     let (x, y): (Vec<f64>, Vec<f64>) = means.unzip();
-    let [first, second] = metrics.map(|metric: Metric| metric.key().to_uppercase());
+    let [first, second] = metrics;
     let value = pearson(&x, &y).map_or("undefined".into(), |(r, p)| {
         format!("r = {r:.4}, {}", if p < 1e-4 { "p < 0.0001".into() } else { format!("p = {p:.4}") })
     });
@@ -98,13 +102,12 @@ pub fn pearson(x: &[f64], y: &[f64]) -> Option<(f64, f64)> {
     Some((r, 2.0 * StudentsT::new(0.0, 1.0, freedom).ok()?.sf(r.abs() * (freedom / (1.0 - r * r)).sqrt())))
 }
 
-fn monte_carlo(results: &Results) -> Option<String> {
+pub fn monte_carlo(results: &Results) -> Option<String> {
     let note = "MC averages the probabilities of K subsamples of each test bag. The epochs are still selected on whole validation bags.";
-    results.rows.iter().any(|row| row.settings().monte_carlo().is_some()).then(|| note.into())
+    results.rows.iter().any(|row| row.settings().and_then(Settings::monte_carlo).is_some()).then(|| note.into())
 }
 
-/// Weights that were cleared and trained again on another device or thread count come out differently.
-fn precision(results: &Results) -> Option<String> {
+pub fn precision(results: &Results) -> Option<String> {
     let is_rounded =
         |row: &&RowResults| row.variants.iter().any(|each| !each.variant.settings.train.precision.is_full());
     let rounded = Vec::from_iter(results.rows.iter().filter(is_rounded).map(|row| row.name.as_str()));
@@ -112,6 +115,7 @@ fn precision(results: &Results) -> Option<String> {
     (!rounded.is_empty()).then(|| format!("Large matrix products round their operands to bfloat16 in {which}."))
 }
 
+/// Weights that were cleared and trained again on another device or thread count come out differently.
 fn retrained(results: &Results) -> Option<String> {
     let mut first = HashMap::new();
     let mut weights = results.outcomes().filter_map(|outcome| Some((&outcome.run, &outcome.record()?.origin.weights)));
@@ -119,8 +123,8 @@ fn retrained(results: &Results) -> Option<String> {
     weights.any(|(run, weights)| *first.entry(run).or_insert(weights) != weights).then(|| note.into())
 }
 
-fn stem(results: &Results) -> Option<String> {
-    let widths: BTreeSet<u32> = results.rows.iter().map(|row| row.settings().width.get()).collect();
+pub fn stem(results: &Results) -> Option<String> {
+    let widths: BTreeSet<u32> = results.rows.iter().filter_map(|row| Some(row.settings()?.width.get())).collect();
     let narrower: Vec<String> =
         widths.into_iter().filter(|&width| (width as usize) < results.dim).map(|width| width.to_string()).collect();
     let costs = if results.layout.costs { "; the costs include it" } else { "" };
@@ -136,7 +140,7 @@ fn stem(results: &Results) -> Option<String> {
 fn data(results: &Results) -> String {
     let classes = class_counts(&results.task, results.slides.iter().map(|slide| slide.label));
     let test = &results.folds[0].test;
-    let folds = if results.folds.iter().all(|fold| fold.test == *test) {
+    let folds = if results.has_fixed_test() {
         format!("all tested on one fixed set of {}", count(test.len(), results.bag_of.noun()))
     } else {
         "in which the test set rotates".into()
@@ -149,6 +153,9 @@ fn data(results: &Results) -> String {
 }
 
 fn protocol(results: &Results) -> String {
+    if results.rows.iter().all(|row| row.imported.is_some()) {
+        return "Mean ± sample standard deviation over the runs.".into();
+    }
     let values = |of: fn(&Train) -> u32| {
         let variants = results.rows.iter().flat_map(|row| &row.variants);
         let distinct: BTreeSet<u32> = variants.map(|variant| of(&variant.variant.settings.train)).collect();
@@ -201,9 +208,19 @@ fn failure(row: &RowResults) -> Option<String> {
     ))
 }
 
+fn imported(row: &RowResults) -> Option<String> {
+    let Imported { file, runs, .. } = row.imported.as_ref()?;
+    let seeds = BTreeSet::from_iter(runs.iter().map(|run| run.seed)).len();
+    Some(format!(
+        "{} was trained and selected elsewhere, with {}. Its predictions, in {file}, are of these folds' test slides; nothing else about it was checked.",
+        row.name,
+        count(seeds, "seed")
+    ))
+}
+
 fn unmeasured(row: &RowResults) -> Option<String> {
     let timing_fault = row.timing.as_ref().and_then(|timing| timing.as_ref().err());
-    let reason = row.variants[row.representative()].size.as_ref()?.as_ref().err().or(timing_fault)?;
+    let reason = row.variants.get(row.representative())?.size.as_ref()?.as_ref().err().or(timing_fault)?;
     Some(format!("{}: a cost could not be measured ({reason}).", row.name))
 }
 
@@ -222,7 +239,7 @@ fn costs(results: &Results) -> Option<String> {
             count(timing.threads, "thread"),
         );
     }
-    let two_stages = results.rows.iter().filter(|row| row.settings().pretraining().is_some());
+    let two_stages = results.rows.iter().filter(|row| row.settings().and_then(Settings::pretraining).is_some());
     let two_stages: Vec<&str> = two_stages.map(|row| row.name.as_str()).collect();
     if !two_stages.is_empty() {
         note += &format!(" {} first trains for as many epochs again without mixing.", list(&two_stages));

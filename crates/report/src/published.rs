@@ -6,10 +6,11 @@ use serde::Deserialize;
 
 use crate::{
     Results, RowResults,
+    grid::{Grid, Section},
     results::Spread,
     sheet::{Sheet, names},
     table,
-    text::{UNDEFINED, align, mean_and_sd, three_digits, with_commas, with_unit},
+    text::{UNDEFINED, mean_and_sd, three_digits, with_commas, with_unit},
 };
 
 const FIGURES: &str = include_str!("../../../experiments/published/results.csv");
@@ -60,12 +61,11 @@ fn ours(row: &RowResults, measure: &str) -> Spread {
 }
 
 /// Nothing unless a cohort is one of the paper's.
-pub fn render(parts: &[Results], escape: fn(&str) -> String) -> String {
-    let mut text = String::new();
+pub fn sections(parts: &[Results]) -> Vec<Section> {
+    let mut sections = Vec::new();
     for (results, pairs) in parts.iter().map(|results| (results, pairs(results))).filter(|(_, pairs)| !pairs.is_empty())
     {
-        let mut columns =
-            ["Method", "Measure", "Here", "Published", "Difference"].map(|header| vec![header.to_owned()]);
+        let mut grid = Grid::new(["Method", "Measure", "Here", "Published", "Difference"]);
         for (figure, row, ours) in &pairs {
             let show = |spread: Spread| match figure.metric.as_str() {
                 "params" => spread.mean.map(|count| with_commas(count as u64)),
@@ -80,18 +80,20 @@ pub fn render(parts: &[Results], escape: fn(&str) -> String) -> String {
             let published = show(Spread { mean: Some(figure.mean), sd: figure.std, runs: 1 });
             let [here, published, difference] =
                 [show(*ours), published, difference].map(|cell| cell.unwrap_or_else(|| UNDEFINED.into()));
-            let cells = [escape(&table::label(row)), escape(&figure.metric), here, published, difference];
-            columns.iter_mut().zip(cells).for_each(|(column, cell)| column.push(cell));
+            grid.push([table::label(row), figure.metric.clone(), here, published, difference]);
         }
         let Figure { table, dataset, features, .. } = &pairs[0].0;
-        text +=
-            &format!("\n## {} beside the published Table {table}\n\n{}\n", escape(&results.cohort), align(&columns));
-        text += &format!(
-            "- Published: by the paper's authors, for {dataset} with {features} features, on their own folds and hardware. \
-             The difference is ours less theirs, which are rounded.\n"
+        let note = format!(
+            "Published: by the paper's authors, for {dataset} with {features} features, on their own folds and hardware. \
+             The difference is ours less theirs, which are rounded."
         );
+        sections.push(Section {
+            title: format!("{} beside the published Table {table}", results.cohort),
+            grid,
+            notes: vec![note],
+        });
     }
-    text
+    sections
 }
 
 pub fn csv(parts: &[Results]) -> Result<Option<Vec<u8>>> {
@@ -108,7 +110,7 @@ pub fn csv(parts: &[Results]) -> Result<Option<Vec<u8>>> {
                 .optional(ours.mean)?
                 .optional(ours.sd)?;
             sheet.number(figure.mean)?.optional(figure.std)?.optional(ours.mean.map(|mean| mean - figure.mean))?;
-            sheet.number(row.finished().count())?.number(row.failed())?.end_row()?;
+            sheet.number(row.scores.len())?.number(row.failed())?.end_row()?;
             any = true;
         }
     }

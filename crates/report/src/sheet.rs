@@ -3,6 +3,7 @@
 use std::fmt::{Display, Write};
 
 use anyhow::Result;
+use milbench_stats::{Difference, Interval};
 
 /// Builds a table cell by cell.
 pub struct Sheet {
@@ -37,6 +38,20 @@ impl Sheet {
 
     pub fn optional(&mut self, number: Option<impl Display>) -> Result<&mut Self> {
         self.number(number.map(|number| number.to_string()).unwrap_or_default())
+    }
+
+    /// Unlike `Display`, this writes 1e-40 with an exponent.
+    pub fn small(&mut self, number: f64) -> Result<&mut Self> {
+        self.number(format_args!("{number:?}"))
+    }
+
+    pub fn interval(&mut self, interval: Option<Interval>) -> Result<&mut Self> {
+        self.optional(interval.map(|interval| interval.low))?.optional(interval.map(|interval| interval.high))
+    }
+
+    /// With its interval and its p.
+    pub fn difference(&mut self, Difference { value, interval, p }: Difference) -> Result<&mut Self> {
+        self.small(value)?.interval(Some(interval))?.small(p)
     }
 
     pub fn end_row(&mut self) -> Result<()> {

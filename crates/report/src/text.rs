@@ -1,7 +1,7 @@
 //! Text and numbers as a table shows them.
 
 use milbench_core::{problem::plain, task::metrics::Metric};
-use unicode_width::UnicodeWidthStr;
+use milbench_stats::{Difference, Interval};
 
 use crate::results::Spread;
 
@@ -19,23 +19,23 @@ pub fn markdown(text: &str) -> String {
 }
 
 pub fn heading(metric: Metric) -> String {
-    format!("{} {}", metric.key().to_uppercase(), if metric.higher_is_better() { "↑" } else { "↓" })
+    format!("{metric} {}", if metric.higher_is_better() { "↑" } else { "↓" })
 }
 
-/// The first column to the left, the others to the right.
-pub fn align(columns: &[Vec<String>]) -> String {
-    let mut lines = vec![String::from("|"); columns[0].len() + 1];
-    for (index, cells) in columns.iter().enumerate() {
-        let width = cells.iter().map(|cell| cell.width()).max().unwrap_or(0);
-        let pad = |cell: &String| {
-            let gap = " ".repeat(width - cell.width());
-            if index == 0 { format!(" {cell}{gap} |") } else { format!(" {gap}{cell} |") }
-        };
-        let mut padded: Vec<String> = cells.iter().map(pad).collect();
-        padded.insert(1, format!("{}{}|", "-".repeat(width + 1), if index == 0 { '-' } else { ':' }));
-        lines.iter_mut().zip(padded).for_each(|(line, cell)| *line += &cell);
-    }
-    lines.join("\n") + "\n"
+/// `0.912 [0.870, 0.941]`.
+pub fn with_interval(value: Option<f64>, interval: Option<Interval>) -> String {
+    let range = interval.map(|Interval { low, high }| format!(" [{low:.3}, {high:.3}]"));
+    value.map_or(UNDEFINED.into(), |value| format!("{value:.3}{}", range.unwrap_or_default()))
+}
+
+/// `+0.012 [−0.004, +0.028]`.
+pub fn signed(Difference { value, interval: Interval { low, high }, .. }: Difference) -> String {
+    format!("{value:+.3} [{low:+.3}, {high:+.3}]").replace('-', "−")
+}
+
+/// Rounded up, so that it never looks smaller than it is.
+pub fn p_value(p: f64) -> String {
+    if p < 0.001 { "< 0.001".into() } else { format!("{:.3}", (p * 1000.0).ceil() / 1000.0) }
 }
 
 pub fn mean_and_sd(Spread { mean, sd, .. }: Spread) -> Option<String> {

@@ -1,8 +1,10 @@
 //! An experiment as it is written: a list of methods, and what they share.
 
+use std::path::PathBuf;
+
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
 use super::{
@@ -29,6 +31,8 @@ pub struct ExperimentSpec {
     pub datasets: Vec<DatasetRef>,
     /// The cohort to use when all the others say how to `obtain` them and have no features yet.
     pub fallback: Option<String>,
+    /// The row that the others are compared with; else the first.
+    pub reference: Option<Text>,
     /// Each fold is trained once with each.
     #[serde(default = "first_seed")]
     pub seeds: Vec<u64>,
@@ -51,7 +55,7 @@ fn first_seed() -> Vec<u64> {
 }
 
 fn usual_figures() -> Vec<Figure> {
-    vec![Figure::Folds, Figure::Ablation]
+    vec![Figure::Folds, Figure::Ablation, Figure::Forest, Figure::Roc, Figure::Reliability]
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -86,6 +90,31 @@ pub(super) struct MethodSpec {
     #[schemars(with = "IndexMap<String, Vec<serde_json::Value>>")]
     pub grid: IndexMap<String, Vec<Value>>,
     pub select: Option<Select>,
+    /// In place of a model: the test predictions of one that was trained elsewhere on the same folds.
+    pub predictions: Option<Import>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "expected a file, or `file` and `method`")]
+pub enum Import {
+    File(PathBuf),
+    /// The rows of a file that have this in their column `method`.
+    Method {
+        file: PathBuf,
+        method: Text,
+    },
+}
+
+impl Import {
+    pub fn file(&self) -> &PathBuf {
+        let (Self::File(file) | Self::Method { file, .. }) = self;
+        file
+    }
+
+    pub fn file_mut(&mut self) -> &mut PathBuf {
+        let (Self::File(file) | Self::Method { file, .. }) = self;
+        file
+    }
 }
 
 /// `true` turns an augmentation on with its defaults, and `false` turns it off.
@@ -115,7 +144,7 @@ pub(super) enum Select {
 }
 
 impl ExperimentSpec {
-    pub(super) const KEYS: &[&str] = &["seeds", "timing", "table", "figures"];
+    pub(super) const KEYS: &[&str] = &["reference", "seeds", "timing", "table", "figures"];
 
     pub fn load(document: &Document, overrides: &[Override]) -> Result<Self> {
         let spec: Self = Override::parse_with(document, overrides, Scope::Experiment)?;
@@ -139,7 +168,7 @@ impl ExperimentSpec {
             return Err(Fault::new(&["datasets"], "give `dataset` or `datasets`, not both"));
         }
         if self.table.metrics.is_empty() {
-            return Err(Fault::new(&["table", "metrics"], "expected one or more of acc, auc, nll and ece"));
+            return Err(Fault::new(&["table", "metrics"], "expected one or more metrics, as in [acc, auc]"));
         }
         let distinct: std::collections::HashSet<_> = self.seeds.iter().collect();
         if self.seeds.is_empty() || distinct.len() < self.seeds.len() {

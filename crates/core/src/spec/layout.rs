@@ -19,6 +19,8 @@ pub struct TableLayout {
     pub rules: Vec<Text>,
     /// Two metrics whose correlation over the rows is given below the table.
     pub correlate: Option<[Metric; 2]>,
+    /// Columns of the label table, for whose every value the results are also given. Else the site, if there is one.
+    pub by: Option<Vec<Text>>,
     /// The paper's table of this number is set beside the results, on the paper's cohorts.
     pub published: Option<u32>,
 }
@@ -26,11 +28,12 @@ pub struct TableLayout {
 impl Default for TableLayout {
     fn default() -> Self {
         Self {
-            metrics: Metric::ALL.into(),
+            metrics: Metric::USUAL.into(),
             costs: true,
             across: None,
             rules: Vec::new(),
             correlate: None,
+            by: None,
             published: None,
         }
     }
@@ -51,10 +54,17 @@ pub enum Figure {
     Ablation,
     /// Losses, validation AUC and attention entropy over the epochs, and the test slides' attention by rank.
     Training,
+    /// Each row's difference from the reference, with its interval.
+    Forest,
+    /// Each row's mean ROC curve.
+    Roc,
+    /// Each row's accuracy against its confidence.
+    Reliability,
 }
 
 impl Figure {
-    pub const ALL: [Self; 3] = [Self::Folds, Self::Ablation, Self::Training];
+    pub const ALL: [Self; 6] =
+        [Self::Folds, Self::Ablation, Self::Training, Self::Forest, Self::Roc, Self::Reliability];
 
     /// Its files' name.
     pub fn name(self) -> &'static str {
@@ -62,6 +72,9 @@ impl Figure {
             Self::Folds => "folds",
             Self::Ablation => "ablation",
             Self::Training => "training",
+            Self::Forest => "forest",
+            Self::Roc => "roc",
+            Self::Reliability => "reliability",
         }
     }
 }

@@ -16,11 +16,11 @@ pub use cohort::{
     Allow, BagOf, CohortSpec, Columns, Defaults, Derive, Exclude, Filter, Grouping, LabelFiles, SplitSpec,
 };
 pub use document::{Document, Fault, parse};
-pub use experiment::{DatasetRef, ExperimentSpec};
+pub use experiment::{DatasetRef, ExperimentSpec, Import};
 pub use grid::{Coordinate, describe as describe_point};
 pub use layout::{Across, Figure, TableLayout};
 pub use overrides::{Override, Scope};
-pub use resolve::{Catalogue, ModelTraits, Resolved, Row, Variant, resolve_rows};
+pub use resolve::{Catalogue, ModelTraits, Resolved, Row, Variant, find_row, resolve_rows};
 pub use schema::{cohort_schema, experiment_schema, schema_of};
 pub use settings::{Augment, Inference, Loss, MonteCarlo, Precision, RankMix, Settings, SlotMixup, Train};
-pub use values::{Count, Fraction, NonNegative, Positive, Rate, Text, check_folder_name};
+pub use values::{Count, Fraction, NonNegative, Positive, Rate, Text, Texts, check_folder_name};

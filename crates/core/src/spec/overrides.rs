@@ -22,7 +22,7 @@ pub enum Scope {
 pub struct Override {
     pub(super) key: String,
     pub(super) value: Value,
-    pub(super) scope: Scope,
+    pub scope: Scope,
 }
 
 impl Override {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
 use super::{
-    CohortSpec, Coordinate, Defaults, Document, ExperimentSpec, Fault, Override, Scope, Settings,
+    CohortSpec, Coordinate, Defaults, Document, ExperimentSpec, Fault, Import, Override, Scope, Settings,
     experiment::MethodSpec,
     grid::{self, POINT_LIMIT, Point},
     parse, tree,
@@ -33,16 +33,24 @@ pub struct ModelTraits {
 }
 
 /// A row of the table. Of several variants, each run reports the one with the best validation result.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Row {
     pub name: String,
     /// The name without any MC inference, which rows that are side by side share.
-    #[serde(skip)]
     pub trained_as: String,
     /// The name of the method that the row came from, without its grid point.
-    #[serde(skip)]
     pub method: String,
+    /// None for a row of `predictions`.
     pub variants: Vec<Variant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predictions: Option<Import>,
+}
+
+impl Row {
+    /// As a user types it.
+    pub fn is_called(&self, name: &str) -> bool {
+        [&self.name, &self.method].iter().any(|own| own.eq_ignore_ascii_case(name.trim()))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -58,6 +66,8 @@ pub struct Variant {
 #[derive(Debug)]
 pub struct Resolved {
     pub rows: Vec<Row>,
+    /// The name of the row that the others are compared with.
+    pub reference: String,
     /// The overrides that reached no method, by key. They are faults unless another experiment of the command uses them.
     pub unused: Vec<(String, Problem)>,
 }
@@ -91,7 +101,22 @@ pub fn resolve_rows(
             Err(problem) => problems.push(problem),
         }
     }
-    problems.or(Resolved { unused: resolver.unused_overrides(&rows), rows })
+    problems.or(())?;
+    let reference = match &experiment.reference {
+        Some(name) => find_row(&rows, |row| &row.name, &name.0).map(|row| row.name.clone()).map_err(|hint| {
+            let fault = Fault::new(&["reference"], format!("no row is called `{}`", name.0)).hint(hint);
+            Override::blame(document, overrides, fault)
+        })?,
+        None => rows[0].name.clone(),
+    };
+    Ok(Resolved { unused: resolver.unused_overrides(&rows), rows, reference })
+}
+
+/// The row of that name, in any letter case unless that is ambiguous; or else a hint.
+pub fn find_row<'r, R>(rows: &'r [R], name_of: fn(&R) -> &String, name: &str) -> std::result::Result<&'r R, String> {
+    let alike = Vec::from_iter(rows.iter().filter(|row| name_of(row).eq_ignore_ascii_case(name.trim())));
+    let found = alike.iter().find(|row| alike.len() == 1 || name_of(row) == name);
+    found.copied().ok_or_else(|| suggest(name, &Vec::from_iter(rows.iter().map(name_of))))
 }
 
 /// The rows' names so far. Rows may share a name before its `MC K=…` only if they share their training.
@@ -107,7 +132,8 @@ impl Names {
         let training = Vec::from_iter(row.variants.iter().map(|variant| variant.settings.training()));
         let (known, counts) =
             self.trained.entry(row.trained_as.clone()).or_insert_with(|| (training.clone(), HashSet::new()));
-        let fits = *known == training && counts.insert(row.variants[0].settings.inference.mc.get());
+        let fits = *known == training
+            && counts.insert(row.variants.first().map_or(0, |first| first.settings.inference.mc.get()));
         if !self.whole.insert(row.name.clone()) { Some(&row.name) } else { (!fits).then_some(&row.trained_as) }
     }
 }
@@ -127,6 +153,9 @@ struct Resolver<'a> {
 
 impl<'a> Resolver<'a> {
     fn rows(&mut self, index: usize, method: &MethodSpec) -> std::result::Result<Vec<Row>, Problem> {
+        if let Some(import) = &method.predictions {
+            return self.imported(index, method, import).map(|row| vec![row]);
+        }
         let points = grid::points(method, &|key| self.fixed(key).is_some());
         let mut variants = Vec::<Variant>::new();
         for point in points.map_err(|fault| self.blame_method(index, fault))? {
@@ -141,12 +170,25 @@ impl<'a> Resolver<'a> {
             let is_told = method.inference.contains_key("mc") && method.name.is_some() || template.contains("mc}");
             let mc = variants[0].settings.monte_carlo().filter(|_| !is_told);
             let name = mc.map_or_else(|| trained_as.clone(), |mc| format!("{trained_as} MC K={}", mc.samples));
-            Row { name, trained_as, method: grid::family_name(template), variants }
+            Row { name, trained_as, method: grid::family_name(template), variants, predictions: None }
         };
         Ok(match method.select {
             Some(_) => vec![row(&[], variants)],
             None => variants.into_iter().map(|variant| row(&variant.point.clone(), vec![variant])).collect(),
         })
+    }
+
+    fn imported(&self, index: usize, method: &MethodSpec, import: &Import) -> std::result::Result<Row, Problem> {
+        let keys = self.document.value["methods"][index].as_mapping().into_iter().flat_map(Mapping::keys);
+        if let Some(key) = keys.filter_map(Value::as_str).find(|key| !["name", "predictions"].contains(key)) {
+            return Err(self.blame_method(index, Fault::new(&[key], "has no effect on a row of `predictions`")));
+        }
+        let name = match (&method.name, import) {
+            (Some(name), _) | (None, Import::Method { method: name, .. }) => name.0.clone(),
+            (None, Import::File(file)) => file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        };
+        let predictions = Some(import.clone());
+        Ok(Row { trained_as: name.clone(), method: name.clone(), name, variants: Vec::new(), predictions })
     }
 
     /// The flag that gives a key its value, on its own or inside a mapping. That leaves a grid over it nothing to try.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Label, Prediction};
+use super::{Label, Prediction, ranking::Ranking};
 
 pub const ECE_BINS: usize = 15;
 
@@ -14,10 +14,18 @@ pub enum Metric {
     Auc,
     Nll,
     Ece,
+    /// Balanced accuracy.
+    Bacc,
+    /// Macro F1.
+    F1,
+    /// Average precision.
+    Ap,
 }
 
 impl Metric {
-    pub const ALL: [Self; 4] = [Self::Acc, Self::Auc, Self::Nll, Self::Ece];
+    pub const ALL: [Self; 7] = [Self::Acc, Self::Auc, Self::Nll, Self::Ece, Self::Bacc, Self::F1, Self::Ap];
+    /// Those that the paper reports.
+    pub const USUAL: [Self; 4] = [Self::Acc, Self::Auc, Self::Nll, Self::Ece];
 
     /// The name in CSV headers.
     pub fn key(self) -> &'static str {
@@ -26,22 +34,40 @@ impl Metric {
             Self::Auc => "auc",
             Self::Nll => "nll",
             Self::Ece => "ece",
+            Self::Bacc => "bacc",
+            Self::F1 => "f1",
+            Self::Ap => "ap",
         }
     }
 
     pub fn higher_is_better(self) -> bool {
-        matches!(self, Self::Acc | Self::Auc)
+        !matches!(self, Self::Nll | Self::Ece)
     }
 
     /// `None` where the metric is undefined.
     pub fn score(self, labels: &[Label], predictions: &[Prediction]) -> Option<f64> {
+        predictions.first()?;
         match self {
             Self::Acc => Some(accuracy(labels, predictions)),
             Self::Auc => auc(labels, predictions),
             Self::Nll => Some(nll(labels, predictions)),
             Self::Ece => Some(ece(labels, predictions, ECE_BINS)),
+            Self::Bacc => mean(Tally::by_class(labels, predictions).iter().filter_map(Tally::recall)),
+            Self::F1 => mean(Tally::by_class(labels, predictions).iter().filter_map(Tally::f1)),
+            Self::Ap => mean(Ranking::by_class(labels, predictions).map(|ranking| ranking.average_precision())),
         }
     }
+}
+
+impl std::fmt::Display for Metric {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.key().to_uppercase())
+    }
+}
+
+fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
 }
 
 /// The most probable class; the first of equals.
@@ -54,45 +80,78 @@ pub fn accuracy(labels: &[Label], predictions: &[Prediction]) -> f64 {
     correct as f64 / labels.len() as f64
 }
 
+/// One class's slides, those predicted to be of it, and those that are both.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tally {
+    pub labelled: f64,
+    pub predicted: f64,
+    pub right: f64,
+}
+
+impl Tally {
+    pub fn by_class(labels: &[Label], predictions: &[Prediction]) -> Vec<Self> {
+        let mut tallies = vec![Self::default(); predictions[0].len()];
+        for (&label, predicted) in labels.iter().zip(predictions.iter().map(|p| predicted_class(p))) {
+            tallies[label].labelled += 1.0;
+            tallies[predicted].predicted += 1.0;
+            tallies[label].right += f64::from(label == predicted);
+        }
+        tallies
+    }
+
+    pub fn recall(&self) -> Option<f64> {
+        (self.labelled > 0.0).then(|| self.right / self.labelled)
+    }
+
+    pub fn f1(&self) -> Option<f64> {
+        (self.labelled + self.predicted > 0.0).then(|| 2.0 * self.right / (self.labelled + self.predicted))
+    }
+}
+
 /// Of two classes, the second's AUC; of more, the mean one-vs-rest AUC of the classes that have one.
 pub fn auc(labels: &[Label], predictions: &[Prediction]) -> Option<f64> {
-    let classes = predictions.first()?.len();
-    let scored = if classes == 2 { 1..2 } else { 0..classes };
-    let areas: Vec<f64> = scored.filter_map(|class| class_auc(labels, predictions, class)).collect();
-    (!areas.is_empty()).then(|| areas.iter().sum::<f64>() / areas.len() as f64)
+    mean(Ranking::by_class(labels, predictions).map(|ranking| ranking.auc()))
 }
 
 /// The chance that a slide of `class` outscores a slide of another class, ties counting half.
 pub fn class_auc(labels: &[Label], predictions: &[Prediction], class: Label) -> Option<f64> {
-    let mut slides: Vec<(f64, bool)> = predictions.iter().zip(labels).map(|(p, &y)| (p[class], y == class)).collect();
-    slides.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut positives, mut negatives, mut half_wins) = (0, 0, 0);
-    for tied in slides.chunk_by(|a, b| a.0 == b.0) {
-        let tied_positives = tied.iter().filter(|slide| slide.1).count();
-        let tied_negatives = tied.len() - tied_positives;
-        half_wins += tied_positives * (2 * negatives + tied_negatives);
-        positives += tied_positives;
-        negatives += tied_negatives;
-    }
-    (positives > 0 && negatives > 0).then(|| half_wins as f64 / (2 * positives * negatives) as f64)
+    Some(Ranking::new(labels, predictions, class)?.auc())
+}
+
+pub fn log_loss(label: Label, prediction: &[f64]) -> f64 {
+    -prediction[label].clamp(f64::EPSILON, 1.0 - f64::EPSILON).ln()
 }
 
 pub fn nll(labels: &[Label], predictions: &[Prediction]) -> f64 {
-    let losses =
-        labels.iter().zip(predictions).map(|(&label, p)| -p[label].clamp(f64::EPSILON, 1.0 - f64::EPSILON).ln());
-    losses.sum::<f64>() / labels.len() as f64
+    labels.iter().zip(predictions).map(|(&label, p)| log_loss(label, p)).sum::<f64>() / labels.len() as f64
 }
 
-/// Expected calibration error of the top probability, over equal bins that include their upper edge.
-pub fn ece(labels: &[Label], predictions: &[Prediction], bins: usize) -> f64 {
-    let mut gaps = vec![0.0; bins];
+/// The slides whose top probability lies in one range: how many, how many are right, and those probabilities' sum.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Bin {
+    pub slides: f64,
+    pub right: f64,
+    pub confidence: f64,
+}
+
+/// Equal bins that include their upper edge.
+pub fn calibration(labels: &[Label], predictions: &[Prediction], count: usize) -> Vec<Bin> {
+    let mut bins = vec![Bin::default(); count];
     for (&label, prediction) in labels.iter().zip(predictions) {
         let class = predicted_class(prediction);
         let confidence = prediction[class];
-        let bin = (1..bins).filter(|&edge| confidence > edge as f64 / bins as f64).count();
-        gaps[bin] += f64::from(class == label) - confidence;
+        let bin = &mut bins[(1..count).filter(|&edge| confidence > edge as f64 / count as f64).count()];
+        bin.slides += 1.0;
+        bin.right += f64::from(class == label);
+        bin.confidence += confidence;
     }
-    gaps.iter().map(|gap| gap.abs()).sum::<f64>() / labels.len() as f64
+    bins
+}
+
+/// Expected calibration error of the top probability.
+pub fn ece(labels: &[Label], predictions: &[Prediction], bins: usize) -> f64 {
+    let gaps = calibration(labels, predictions, bins).into_iter().map(|bin| (bin.right - bin.confidence).abs());
+    gaps.sum::<f64>() / labels.len() as f64
 }
 
 /// How a bag's attention is spread over its 100 highest-scoring patches.

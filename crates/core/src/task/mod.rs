@@ -1,6 +1,7 @@
 //! What is predicted and how it is scored. Models know only how many outputs to give.
 
 pub mod metrics;
+pub mod ranking;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,14 @@ pub type Label = usize;
 
 /// One probability per class.
 pub type Prediction = Vec<f64>;
+
+/// Each slide's mean probabilities over several models.
+pub fn mean_predictions(models: &[Vec<Prediction>]) -> Vec<Prediction> {
+    let mean =
+        |slide: usize, class: usize| models.iter().map(|model| model[slide][class]).sum::<f64>() / models.len() as f64;
+    let slides = models[0].iter().enumerate();
+    slides.map(|(slide, first)| (0..first.len()).map(|class| mean(slide, class)).collect()).collect()
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Classification {

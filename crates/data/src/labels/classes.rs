@@ -12,6 +12,7 @@ use crate::values::{value_key, without_zero_decimals};
 
 pub struct Classes {
     pub names: Vec<String>,
+    pub covers: Vec<Vec<String>>,
     by_key: HashMap<String, Label>,
 }
 
@@ -48,7 +49,7 @@ impl Classes {
                 }
             }
         }
-        Ok(Self { names: names(&classes), by_key })
+        Ok(Self { names: names(&classes), covers: classes.into_iter().map(|class| class.1).collect(), by_key })
     }
 
     pub fn of(&self, label: &str) -> Option<Label> {

@@ -17,16 +17,17 @@ use milbench_core::{
 use sources::{Sources, Task};
 
 use crate::{
+    cohort::Labelling,
     inventory::Inventory,
     names::{Barcode, patient_in_name, slide_id},
     split_files::is_split_header,
     store::SLIDE_LIMIT,
     survey::Findings,
     table::{Row, Table},
-    values::{is_blank, value_key},
+    values::{is_blank, merge_cells, value_key},
 };
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Labelled {
     /// A slide, or a patient who stands for all their slides.
     pub id: String,
@@ -36,6 +37,7 @@ pub struct Labelled {
     pub site: Option<String>,
     pub label: Label,
     pub in_fixed_test: bool,
+    pub cells: Vec<String>,
 }
 
 pub struct Labels {
@@ -46,12 +48,22 @@ pub struct Labels {
     pub rows: Vec<Labelled>,
     /// Whether the table has a column of patients, and none of slides.
     pub per_patient: bool,
-    /// Which column was read as what, for the user to confirm.
-    pub columns: String,
-    pub checksum: String,
+    pub labelling: Option<Labelling>,
 }
 
 impl Labels {
+    /// A row for each slide that has features, where there is no table.
+    pub fn blank(spec: &CohortSpec, inventory: &Inventory) -> Self {
+        let row = |id: &str| Labelled { id: id.to_owned(), place: format!("`{id}`"), ..Labelled::default() };
+        Self {
+            name: spec.features.display().to_string(),
+            classes: spec.classes.keys().map(|name| name.0.clone()).collect(),
+            rows: inventory.others(&Default::default()).into_iter().map(row).collect(),
+            per_patient: false,
+            labelling: None,
+        }
+    }
+
     /// Faults in single rows go to `findings`, and the other rows are kept.
     pub fn read(spec: &CohortSpec, inventory: Option<&Inventory>, findings: &mut Findings) -> Result<Self> {
         let is_slide = &|name: &str| inventory.is_some_and(|inventory| inventory.knows(name));
@@ -112,9 +124,13 @@ impl Labels {
             classes: classes.names.iter().map(|class| named(class).unwrap_or_else(|| class.clone())).collect(),
             rows: rows.into_values().collect(),
             per_patient: columns.patient == Some(columns.slide),
-            columns: columns.describe(&table),
+            labelling: Some(Labelling {
+                columns: columns.describe(&table),
+                covers: classes.covers,
+                checksum: table.checksum,
+                header: table.header,
+            }),
             name: table.name,
-            checksum: table.checksum,
         })
     }
 }
@@ -150,7 +166,9 @@ impl Reader<'_> {
             };
             match self.row(row, label, in_fixed_test).map(|slide| (slides.entry(slide.id.clone()), slide)) {
                 Ok((Entry::Vacant(place), slide)) => drop(place.insert(slide)),
-                Ok((Entry::Occupied(first), slide)) if first.get().agrees_with(&slide) => {}
+                Ok((Entry::Occupied(first), slide)) if first.get().agrees_with(&slide) => {
+                    merge_cells(&mut first.into_mut().cells, &slide.cells)
+                }
                 Ok((Entry::Occupied(first), slide)) => {
                     let problem =
                         row.problem(format!("slide `{}` contradicts its row on {}", slide.id, first.get().place));
@@ -197,6 +215,7 @@ impl Reader<'_> {
             site: site.map(str::to_owned),
             label,
             in_fixed_test,
+            cells: row.cells.clone(),
         })
     }
 }

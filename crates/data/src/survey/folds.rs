@@ -14,16 +14,16 @@ use milbench_core::{
 use super::{Candidate, Findings, groups::Groups, imported};
 use crate::{labels::Labels, names::patient_in_name, values::value_key};
 
-/// No folds if they cannot be made. `twins` are slides with identical features.
+/// No folds if they cannot be made.
 pub fn deal(
     spec: &CohortSpec,
     labels: &Labels,
     slides: &[Candidate],
-    twins: &[[String; 2]],
+    people: &[usize],
     findings: &mut Findings,
 ) -> Vec<Fold> {
-    let mut groups = same_patient(slides, twins);
-    let patients: Vec<usize> = (0..slides.len()).map(|slide| groups.of(slide)).collect();
+    let (mut groups, patients) = (Groups::new(slides.len()), people.to_vec());
+    groups.join_by(people.iter());
     if spec.split.group == Grouping::Site {
         groups.join_by(slides.iter().map(Candidate::site_key));
     }
@@ -58,8 +58,8 @@ pub fn deal(
     folds
 }
 
-/// By the table, by the slide's name, or by having the same features.
-fn same_patient(slides: &[Candidate], twins: &[[String; 2]]) -> Groups {
+/// The first slide of each slide's patient: by the table, by the slide's name, or as one of `twins` with the same features.
+pub fn people(slides: &[Candidate], twins: &[[String; 2]]) -> Vec<usize> {
     let mut groups = Groups::new(slides.len());
     groups.join_by(slides.iter().map(|slide| value_key(&slide.patient)));
     groups.join_by(
@@ -71,7 +71,7 @@ fn same_patient(slides: &[Candidate], twins: &[[String; 2]]) -> Groups {
         .flat_map(|(index, slide)| slide.parts.iter().map(move |part| (part, index)))
         .collect();
     twins.iter().for_each(|[a, b]| groups.join(places[a], places[b]));
-    groups
+    (0..slides.len()).map(|slide| groups.of(slide)).collect()
 }
 
 struct Dealer<'a> {

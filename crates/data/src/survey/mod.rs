@@ -23,6 +23,13 @@ type Candidate = Slide<Option<Features>>;
 /// Called for each slide that is read, with the number of all slides once that is known.
 pub type Progress<'a> = &'a (dyn Fn(Option<usize>) + Sync);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Training,
+    /// By a stored model. That needs no folds and no labels, and one slide is enough.
+    Prediction,
+}
+
 pub struct Survey {
     /// As far as it could be read. `None` without usable labels.
     pub cohort: Option<Cohort<Option<Features>>>,
@@ -56,55 +63,66 @@ impl Findings {
 
 impl Survey {
     /// Converts every bag that `store` does not hold yet.
-    pub fn take(spec: &CohortSpec, store: &FeatureStore, progress: Progress) -> Self {
+    pub fn take(spec: &CohortSpec, purpose: Purpose, store: &FeatureStore, progress: Progress) -> Self {
         let mut findings = Findings { problems: Problems::default(), notes: Vec::new(), allowed: spec.allow.clone() };
-        let cohort = survey(spec, store, progress, &mut findings);
+        let cohort = survey(spec, purpose, store, progress, &mut findings);
         Self { cohort: cohort.map(|cohort| Cohort { notes: findings.notes, ..cohort }), problems: findings.problems }
     }
 
     pub fn passed(self) -> Result<Cohort> {
         let cohort = self.problems.or(self.cohort)?.expect("a cohort that cannot be read has a problem");
-        let Cohort { task, bag_of, slides, folds, notes, unused, columns, labels_checksum } = cohort;
+        let Cohort { task, bag_of, slides, people, folds, notes, unused, labelling } = cohort;
         let slides =
             slides.into_iter().map(|slide| slide.with(|found| found.expect("a slide without a bag has a problem")));
-        Ok(Cohort { task, bag_of, slides: slides.collect(), folds, notes, unused, columns, labels_checksum })
+        Ok(Cohort { task, bag_of, slides: slides.collect(), people, folds, notes, unused, labelling })
     }
 }
 
 fn survey(
     spec: &CohortSpec,
+    purpose: Purpose,
     store: &FeatureStore,
     progress: Progress,
     findings: &mut Findings,
 ) -> Option<Cohort<Option<Features>>> {
     let mut tables = spec.labels.as_ref().map(LabelFiles::paths).unwrap_or_default();
     tables.extend(spec.split.files.as_deref());
-    let inventory = findings.problems.collect(Inventory::scan(&spec.features, &tables, store, &|| progress(None)));
-    let labels = Labels::read(spec, inventory.as_ref(), findings);
+    let inventory =
+        findings.problems.collect(Inventory::scan(&spec.features, &tables, purpose, store, &|| progress(None)));
+    let may_lack_labels = purpose == Purpose::Prediction && spec.labels.is_none();
+    let labels = match inventory.as_ref().filter(|inventory| may_lack_labels && !inventory.has_labels()) {
+        Some(inventory) => Ok(Labels::blank(spec, inventory)),
+        None => Labels::read(spec, inventory.as_ref(), findings),
+    };
     let labels = findings.problems.collect(labels)?;
 
     let (paired, unused) = pairing::pair(spec, &labels, inventory.as_ref(), findings);
     let mut slides = bags::read(paired, store, progress, findings);
-    patients::check(&labels, &slides, findings);
+    if labels.labelling.is_some() {
+        patients::check(&labels, &slides, findings);
+    }
     bags::check_alike(&slides, findings);
     findings.notes.extend(bags::padding(&slides));
     let twins = bags::twins(&slides, &labels.classes, findings);
     if spec.bag == BagOf::Patient {
         slides = patients::merge(slides, &labels, store, findings);
     }
-    let folds = if slides.is_empty() { Vec::new() } else { folds::deal(spec, &labels, &slides, &twins, findings) };
+    let (people, mut folds) = (folds::people(&slides, &twins), Vec::new());
+    if purpose == Purpose::Training && !slides.is_empty() {
+        folds = folds::deal(spec, &labels, &slides, &people, findings);
+        findings.notes.extend(sites::confounding(spec, &slides, &folds, labels.classes.len()));
+    }
     if slides.is_empty() && findings.problems.0.is_empty() {
         findings.problems.push(Problem::new(format!("{}: no slide is left", labels.name)));
     }
-    findings.notes.extend(sites::confounding(spec, &slides, &folds, labels.classes.len()));
     Some(Cohort {
         task: Classification { classes: labels.classes },
         bag_of: spec.bag,
         slides,
+        people,
         folds,
         notes: Vec::new(),
         unused,
-        columns: labels.columns,
-        labels_checksum: labels.checksum,
+        labelling: labels.labelling,
     })
 }

@@ -11,7 +11,7 @@ use crate::{
     inventory::unwritable,
     labels::Labels,
     names::{Barcode, patient_in_name},
-    values::value_key,
+    values::{merge_cells, value_key},
 };
 
 pub fn check(labels: &Labels, slides: &[Candidate], findings: &mut Findings) {
@@ -83,7 +83,9 @@ pub fn merge(slides: Vec<Candidate>, labels: &Labels, store: &FeatureStore, find
     let joined = findings.problems.collect(joined.map_err(Into::into)).unwrap_or_else(|| vec![None; patients.len()]);
     let merge = |(slides, features): (Vec<Candidate>, _)| {
         let parts = slides.iter().map(|slide| slide.id.clone()).collect();
-        Slide { id: slides[0].patient.clone(), parts, features, ..slides[0].clone() }
+        let mut merged = Slide { id: slides[0].patient.clone(), parts, features, ..slides[0].clone() };
+        slides[1..].iter().for_each(|slide| merge_cells(&mut merged.cells, &slide.cells));
+        merged
     };
     let mut merged: Vec<Candidate> = patients.into_iter().zip(joined).map(merge).collect();
     merged.sort_by(|a, b| a.id.cmp(&b.id));

@@ -83,6 +83,15 @@ pub(crate) fn configure(model: &str, options: &Value) -> Result<Box<dyn Configur
     (Entry::named(model).parse)(options)
 }
 
+/// For settings that were read from a file which no spec has been checked against.
+pub fn check(settings: &milbench_core::spec::Settings) -> Result<(), Fault> {
+    let is_known = Entry::all().any(|entry| entry.name == settings.model);
+    is_known
+        .then_some(())
+        .ok_or_else(|| Fault::new(&[], format!("this milbench has no model `{}`", settings.model)))?;
+    configure(&settings.model, &settings.options).map(drop)
+}
+
 pub fn version(model: &str) -> u32 {
     Entry::named(model).version
 }

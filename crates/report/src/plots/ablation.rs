@@ -120,10 +120,8 @@ pub fn draw(parts: &[Results]) -> Result<Option<(String, Vec<u8>)>> {
                         };
                         Line { colour, is_dashed: false, points: ticks.iter().enumerate().filter_map(point).collect() }
                     });
-                    let (y_label, upper) = (
-                        &format!("Test {}", metric.key().to_uppercase()),
-                        if metric == Metric::Nll { f64::INFINITY } else { 1.0 },
-                    );
+                    let (y_label, upper) =
+                        (&format!("Test {metric}"), if metric == Metric::Nll { f64::INFINITY } else { 1.0 });
                     let x_label =
                         AXIS_NAMES.iter().find(|(key, _)| *key == strip.key).map_or(strip.key, |(_, name)| name);
                     Panel { x_label, y_label, ticks: &ticks, bounds: (0.0, upper), lines: lines.collect() }

@@ -1,80 +1,37 @@
 //! Every fold's result for each method, with a panel for each metric.
 
 use anyhow::Result;
-use milbench_core::{problem::plain, task::metrics::Metric};
+use milbench_core::task::metrics::Metric;
 use plotters::prelude::*;
 
-use super::page::{self, Area, GRID, MARGIN, PALETTE, padded_range, px, style, text_width};
+use super::{
+    page::{Area, MARGIN, PALETTE, padded_range, px, style, text_width},
+    rows::{self, LEGEND_HEIGHT},
+};
 use crate::{Results, RowResults, table, text};
 
-/// A figure of more rows cannot be read, and its CSV file has them all.
-const ROW_LIMIT: usize = 60;
-const PANEL_WIDTH: i32 = px(240);
-const ROW_HEIGHT: i32 = px(38);
-const AXIS_HEIGHT: i32 = px(46);
-const LEGEND_HEIGHT: i32 = px(34);
-
-const STRIPE: RGBColor = RGBColor(244, 244, 244);
-
 pub fn draw(results: &Results) -> Result<String> {
-    let (rows, metrics) = (&results.rows[..results.rows.len().min(ROW_LIMIT)], &results.layout.metrics);
-    let labels: Vec<String> = rows.iter().map(|row| plain(&table::label(row))).collect();
-    let label_width = labels.iter().map(|label| text_width(label, 16)).max().unwrap_or(0) + 2 * MARGIN;
-    let width = (label_width + PANEL_WIDTH * metrics.len() as i32).max(px(900));
-    let body_height = ROW_HEIGHT * labels.len() as i32 + AXIS_HEIGHT;
-    let cut =
-        (rows.len() < results.rows.len()).then(|| format!("The first {ROW_LIMIT} of {} rows.", results.rows.len()));
-
-    page::draw(std::slice::from_ref(results), cut.into_iter().collect(), (width, body_height + LEGEND_HEIGHT), |area| {
-        let (body, legend) = area.split_vertically(body_height);
-        for (index, label) in (0..).zip(&labels) {
-            let top = index * ROW_HEIGHT;
-            if index % 2 == 0 {
-                body.draw(&Rectangle::new([(0, top), (width, top + ROW_HEIGHT)], STRIPE.filled()))?;
-            }
-            body.draw_text(label, &style(16), (MARGIN, top + ROW_HEIGHT / 2))?;
-        }
-        for (panel, &metric) in
-            body.split_horizontally(label_width).1.split_evenly((1, metrics.len())).iter().zip(metrics)
-        {
-            draw_panel(panel, rows, results.folds.len(), metric)?;
-        }
-        draw_legend(&legend, results.folds.len(), MARGIN)
-    })
+    let (labels, folds) = (results.rows.iter().map(table::label).collect(), results.folds.len());
+    let panel = |area: &Area, shown: usize, metric| draw_panel(area, &results.rows[..shown], folds, metric);
+    rows::draw(results, Vec::new(), labels, &results.layout.metrics, panel, |area| draw_legend(area, folds, MARGIN))
 }
 
 fn draw_panel(area: &Area, rows: &[RowResults], folds: usize, metric: Metric) -> Result<()> {
     let (mut points, mut spreads) = (Vec::new(), Vec::new());
     for (index, row) in rows.iter().enumerate() {
         let middle = (rows.len() - index) as f64 - 0.5;
-        for (trial, _, run) in row.finished() {
+        for (run, scores) in row.runs().iter().zip(&row.scores) {
             // Each fold has its own height in the row, so that equal results do not hide each other.
-            let lift = 0.32 - 0.64 * trial.fold as f64 / (folds - 1).max(1) as f64;
-            points.extend(run.score(metric).map(|score| ((score, middle + lift), trial.fold)));
+            let lift = 0.32 - 0.64 * run.fold as f64 / (folds - 1).max(1) as f64;
+            points.extend(scores[metric as usize].map(|score| ((score, middle + lift), run.fold)));
         }
         let spread = row.spread(metric);
         spreads.extend(spread.mean.map(|mean| (mean, spread.sd.unwrap_or(0.0), middle)));
     }
     let ends = spreads.iter().flat_map(|&(mean, sd, _)| [mean - sd, mean + sd]);
     let range = padded_range(points.iter().map(|point| point.0.0).chain(ends));
-
-    let mut chart = ChartBuilder::on(area)
-        .margin_left(MARGIN)
-        .margin_right(MARGIN)
-        .x_label_area_size(AXIS_HEIGHT)
-        .build_cartesian_2d(range, 0.0..rows.len() as f64)?;
-    chart
-        .configure_mesh()
-        .disable_y_mesh()
-        .x_labels(5)
-        .max_light_lines(0)
-        .bold_line_style(GRID.stroke_width(px(1) as u32))
-        .axis_style(BLACK.stroke_width(px(1) as u32))
-        .set_all_tick_mark_size(px(5))
-        .label_style(page::font(14))
-        .axis_desc_style(page::font(16))
-        .x_desc(format!("Test {}{}", text::heading(metric), if points.is_empty() { " (undefined)" } else { "" }))
-        .draw()?;
+    let name = format!("Test {}{}", text::heading(metric), if points.is_empty() { " (undefined)" } else { "" });
+    let mut chart = rows::chart(area, range, rows.len(), name)?;
     for (mean, sd, y) in spreads {
         let strokes = [(vec![(mean - sd, y), (mean + sd, y)], 1), (vec![(mean, y - 0.3), (mean, y + 0.3)], 2)];
         chart.draw_series(strokes.map(|(line, width)| PathElement::new(line, BLACK.stroke_width(px(width) as u32))))?;

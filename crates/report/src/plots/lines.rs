@@ -26,12 +26,12 @@ pub struct Panel<'a> {
     pub lines: Vec<Line>,
 }
 
-fn stroke(colour: RGBColor, tenths: i32) -> ShapeStyle {
+pub fn stroke(colour: RGBColor, tenths: i32) -> ShapeStyle {
     colour.stroke_width((px(tenths) / 10) as u32)
 }
 
 /// As few decimals as tell the ticks of this span apart.
-fn tick(value: f64, span: f64) -> String {
+pub fn tick(value: f64, span: f64) -> String {
     let decimals = (0.85 - span.log10()).ceil().clamp(0.0, 8.0) as usize;
     let text = format!("{value:.decimals$}");
     if text.trim_matches(['-', '0', '.']).is_empty() { text.replace('-', "") } else { text }

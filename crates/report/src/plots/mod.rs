@@ -1,10 +1,13 @@
 //! The figures. Each is drawn once, as SVG, and comes with its numbers.
 
 mod ablation;
+mod curves;
 mod folds;
+mod forest;
 mod formats;
 mod lines;
 mod page;
+mod rows;
 mod training;
 
 use anyhow::Result;
@@ -20,7 +23,10 @@ pub fn plots(parts: &[Results]) -> Result<Vec<File>> {
     let files = |figure: Figure| {
         let drawn = match (figure, parts) {
             (Figure::Folds, [results]) => Some((folds::draw(results)?, csv_files::plotted_folds(results)?)),
-            (Figure::Folds, _) => None,
+            (Figure::Forest, [results]) => forest::draw(results)?,
+            (Figure::Roc, [results]) => curves::roc(results)?,
+            (Figure::Reliability, [results]) => curves::reliability(results)?,
+            (Figure::Folds | Figure::Forest | Figure::Roc | Figure::Reliability, _) => None,
             (Figure::Ablation, _) => ablation::draw(parts)?,
             (Figure::Training, _) => Some(training::draw(parts)?),
         };

@@ -36,7 +36,7 @@ pub const PALETTE: [RGBColor; 7] = [
     RGBColor(0, 0, 0),
 ];
 pub const GRID: RGBColor = RGBColor(225, 225, 225);
-const MUTED: RGBColor = RGBColor(80, 80, 80);
+pub const MUTED: RGBColor = RGBColor(80, 80, 80);
 
 /// The family's name, once plotters knows the font and can measure text.
 static FAMILY: LazyLock<&str> = LazyLock::new(|| {

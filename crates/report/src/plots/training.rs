@@ -48,14 +48,22 @@ fn points(row: &RowResults, series: usize) -> Vec<(f64, Spread)> {
 
 /// Rows that differ only in their inference have one training. That on whole bags has its attention too.
 fn trainings(results: &Results) -> Vec<&RowResults> {
-    let on_whole_bags = |row: &&RowResults| row.settings().monte_carlo().is_none();
+    let on_whole_bags = |row: &&RowResults| row.settings().is_some_and(|settings| settings.monte_carlo().is_none());
     let mut seen: HashSet<&String> = results.rows.iter().filter(on_whole_bags).map(|row| &row.trained_as).collect();
-    results.rows.iter().filter(|row| on_whole_bags(row) || seen.insert(&row.trained_as)).collect()
+    results
+        .rows
+        .iter()
+        .filter(|row| on_whole_bags(row) || row.imported.is_none() && seen.insert(&row.trained_as))
+        .collect()
 }
 
 /// With the subsampling rate, where that comes from the cohort and so is not in the name.
 fn legend_name(row: &RowResults) -> String {
-    let rate = row.settings().augment.subsample.map(|rate| rate.0.to_string()).filter(|rate| !row.name.contains(rate));
+    let rate = row
+        .settings()
+        .and_then(|settings| settings.augment.subsample)
+        .map(|rate| rate.0.to_string())
+        .filter(|rate| !row.name.contains(rate));
     table::label(row) + &rate.map(|rate| format!(" (p = {rate})")).unwrap_or_default()
 }
 

@@ -1,0 +1,188 @@
+//! The methods section of a paper, written from the settings that ran.
+
+use std::collections::BTreeSet;
+
+use milbench_core::{
+    problem::count,
+    spec::{Loss, Settings, Train},
+    task::metrics::{ECE_BINS, Metric},
+};
+use milbench_stats::{Noise, RESAMPLES};
+
+use crate::{Results, RowResults, notes, text::with_commas, uncertainty};
+
+/// Rows or trainings that are described one by one. provenance.json has them all.
+const LIMIT: usize = 40;
+
+pub fn paragraphs(results: &Results) -> Vec<String> {
+    [data(results), training(results), models(results), statistics(results)]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .collect()
+}
+
+fn sentences(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
+/// `34`, or `33 to 35`.
+fn range(sizes: impl Iterator<Item = usize>) -> String {
+    let sizes = BTreeSet::from_iter(sizes);
+    let ends = BTreeSet::from_iter(sizes.first().into_iter().chain(sizes.last()));
+    ends.into_iter().map(|&size| with_commas(size as u64)).collect::<Vec<_>>().join(" to ")
+}
+
+fn data(results: &Results) -> String {
+    let Results { source, slides, folds, .. } = results;
+    let (noun, patients) = (results.bag_of.noun(), results.test_sets([&(0..slides.len()).collect()])[0].cohort);
+    let of_patients = if patients < slides.len() { format!(" of {patients} patients") } else { String::new() };
+    let classes = notes::class_counts(&results.task, slides.iter().map(|slide| slide.label));
+    let encoder = source.encoder.as_ref().map(|name| format!(" from {name}")).unwrap_or_default();
+    let [train, val, test] = [0, 1, 2].map(|role| range(folds.iter().map(|fold| fold.roles()[role].1.len())));
+    sentences([
+        Some(format!("The cohort {} had {}{of_patients} ({classes}).", results.cohort, count(slides.len(), noun))),
+        source.patches.map(|[least, median, most]| {
+            let (sizes, median) = (range([least, most].into_iter()), with_commas(median as u64));
+            format!("Each was a bag of {sizes} patches (median {median}) with {} features{encoder}.", results.dim)
+        }),
+        Some(match source.dealt_by {
+            Some(grouping) => format!(
+                "All methods shared {}, stratified by class and grouped by {}.",
+                count(folds.len(), "fold"),
+                grouping.noun()
+            ),
+            None => format!("All methods shared {}, made beforehand.", count(folds.len(), "fold")),
+        }),
+        Some(format!(
+            "A fold had {train} training, {val} validation and {test} test {noun}s, and the test set {}.",
+            if results.has_fixed_test() { "was the same in each" } else { "changed from fold to fold" }
+        )),
+    ])
+}
+
+fn regime(train: &Train) -> String {
+    let loss = if train.loss == Loss::Ce { "softmax" } else { "sigmoid" };
+    format!(
+        "for {} with Adam (learning rate {:e}, annealed to {} in {}; weight decay {:e}) on {loss} cross-entropy, one bag a step; a run's result was the mean test metric over the {} with the highest validation AUC",
+        count(train.epochs.get() as usize, "epoch"),
+        train.lr.0,
+        train.lr_min.0,
+        count(train.epochs.get().div_ceil(train.schedule().period) as usize, "cosine cycle"),
+        train.weight_decay.0,
+        count(train.best_epochs.get().min(train.epochs.get()) as usize, "epoch"),
+    )
+}
+
+fn name_of(row: &RowResults, variant: &str) -> String {
+    if row.variants.len() > 1 { format!("{} ({variant})", row.name) } else { row.name.clone() }
+}
+
+fn training(results: &Results) -> String {
+    let mut regimes = Vec::<(String, Vec<String>)>::new();
+    for (row, each) in results.rows.iter().flat_map(|row| row.variants.iter().map(move |each| (row, &each.variant))) {
+        let (regime, name) = (regime(&each.settings.train), name_of(row, &each.name));
+        match regimes.iter().position(|(known, _)| *known == regime) {
+            Some(place) => regimes[place].1.push(name),
+            None if regimes.len() <= LIMIT => regimes.push((regime, vec![name])),
+            None => {}
+        }
+    }
+    let is_one = regimes.len() == 1 && results.rows.iter().all(|row| row.imported.is_none());
+    let each = regimes.iter().take(LIMIT).map(|(regime, names)| {
+        Some(format!(
+            "We trained {} {regime}.",
+            if is_one { "each method".into() } else { milbench_core::problem::list(names) }
+        ))
+    });
+    let seeds = Vec::from_iter(results.seeds.iter().map(u64::to_string)).join(", ");
+    let rest = [
+        (regimes.len() > LIMIT).then(|| "provenance.json has the other rows' settings.".into()),
+        Some(format!("Each fold was trained with {} ({seeds}).", count(results.seeds.len(), "seed"))),
+        results
+            .rows
+            .iter()
+            .any(|row| row.variants.len() > 1)
+            .then(|| "Of a method's variants, each run reported that with the best validation AUC.".into()),
+        Some("Test labels played no part in training or selection.".into()),
+        notes::stem(results),
+        notes::precision(results),
+        notes::monte_carlo(results),
+    ];
+    if regimes.is_empty() { String::new() } else { sentences(each.chain(rest)) }
+}
+
+fn describe(settings: &Settings) -> String {
+    let options = serde_json::json!(settings.options);
+    let options = options.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let options = Vec::from_iter(
+        options.map(|(key, value)| format!("{key} = {}", value.as_str().map_or(value.to_string(), String::from))),
+    );
+    let augment = &settings.augment;
+    let parts = [
+        Some(if options.is_empty() {
+            settings.model.clone()
+        } else {
+            format!("{} ({})", settings.model, options.join(", "))
+        }),
+        settings.standardize.then(|| "features standardised on the training bags".into()),
+        augment.subsample.map(|rate| format!("subsampling at p = {}", rate.0)),
+        augment
+            .slot_mixup
+            .zip(settings.first_mixing_epoch())
+            .map(|(mixup, first)| format!("Slot-Mixup with α = {} after {first} epochs", mixup.alpha.0)),
+        augment.rankmix.map(|mix| {
+            format!(
+                "RankMix with α = {}{}",
+                mix.alpha.0,
+                if mix.self_training { " after a first stage without mixing" } else { "" }
+            )
+        }),
+        settings.monte_carlo().map(|mc| format!("tested on {} subsamples at p = {}", mc.samples, mc.rate.0)),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+fn models(results: &Results) -> String {
+    let each = results.rows.iter().take(LIMIT).map(|row| {
+        Some(match &row.variants[..] {
+            [] => format!(
+                "{} was trained elsewhere, and its predictions on the same test sets were scored alike.",
+                row.name
+            ),
+            [only] => format!("{}: {}.", row.name, describe(&only.variant.settings)),
+            [first, others @ ..] => {
+                let others = Vec::from_iter(others.iter().map(|other| format!("({})", other.variant.name)));
+                format!(
+                    "{}: {}; also tried with {}.",
+                    row.name,
+                    describe(&first.variant.settings),
+                    milbench_core::problem::list(&others)
+                )
+            }
+        })
+    });
+    sentences(each.chain([(results.rows.len() > LIMIT).then(|| "provenance.json has the other rows.".into())]))
+}
+
+fn statistics(results: &Results) -> String {
+    let shows = |metric| results.layout.metrics.contains(&metric);
+    let noise = (0..results.rows.len()).filter_map(|row| results.analysis.of(row, Metric::Acc).noise).max();
+    sentences([
+        Some("Tables give the mean and the sample standard deviation over the runs.".into()),
+        (results.task.outputs() > 2).then(|| "AUC was the unweighted mean of the one-against-rest AUCs.".into()),
+        shows(Metric::Ece).then(|| format!("ECE used {ECE_BINS} equal bins of the top probability.")),
+        Some(uncertainty::ESTIMAND.replace(" are ", " were ")),
+        Some("Their variance combined that between patients, from each patient's influence on the metric, with that between runs, as in Obuchowski and Rockette's multi-reader analysis, with Satterthwaite's degrees of freedom.".into()),
+        Some(format!("Bounded metrics were treated on the logit scale, and NLL by a studentised bootstrap with {} resamples of the patients.", with_commas(RESAMPLES as u64))),
+        noise.and_then(|noise| match noise {
+            Noise::Seeds => None,
+            Noise::Folds => Some("Where there was one seed, the variance between folds stood in for that between runs.".into()),
+            Noise::LeftOut => Some("Where there was one run, the variance between runs was left out.".into()),
+        }),
+        (results.rows.len() > 1).then(|| {
+            let reference = &results.rows[results.reference].name;
+            format!("Each method was compared with {reference} by a two-sided paired t test with the same variance, and Holm's correction was applied over the methods for each metric.")
+        }),
+        results.source.software.as_ref().map(|software| format!("The software was {software}.")),
+    ])
+}
