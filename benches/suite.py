@@ -176,6 +176,31 @@ class Suite:
             ours, _ = milbench(replace(work, epochs=5, slots=16), ["slot-mil"], "--jobs=1", TWO_TEST_SLIDES)
             row(f"{ours.seconds:.1f}", f"{ours.private_bytes / 1e6:.0f}", f"{ours.resident_bytes / 1e6:.0f}")
 
+    def statistics(self) -> None:
+        """`milbench report` for ten methods on 1,000 test slides: five folds, ten epochs a run, 10,000 resamples."""
+        heading("Test set", "Seeds", "Seconds")
+        with self.cohort(1100, 2, 8) as work:
+            spec, out = work.store.with_name("ten.yaml"), work.store.with_name("out")
+            grid = f"grid: {{train.lr: {[step / 1000 for step in range(1, 11)]}}}"
+            spec.write_text(f"train: {{epochs: 10}}\nmethods: [{{model: mean, {grid}}}]")
+            fixed = f"--set=split.test.case_id=[{', '.join(f'case_{case:04}' for case in range(1000))}]"
+            fewer = f"--set=exclude=[{', '.join(f'case_{case:04}' for case in range(1000, 1100))}]"
+            for name, flag, seeds in [("Rotating", fewer, 1), ("Fixed", fixed, 1), ("Fixed", fixed, 5)]:
+                flags = ["--set=split.folds=5", flag, f"--set=seeds={list(range(seeds))}", "--out", out, "--name=b"]
+                measure([PROGRAM, "run", spec, "--features", work.features, "--labels", work.labels, *flags])
+                row(name, seeds, f"{measure([PROGRAM, 'report', out / 'results/ten/b']).seconds:.1f}")
+
+    def prediction(self) -> None:
+        """Seconds for `milbench predict` on one new slide of 10,000 × 512, with four folds. The fastest of three."""
+        heading("Method", "Ten epochs a fold", "`--epochs 1`")
+        with self.cohort(16, 20) as work, self.cohort(1, 10_000) as new:
+            milbench(replace(work, folds=4, epochs=10), self.args.methods)
+            command = [PROGRAM, "predict", results_of(work), "--features", new.features / "slide_0000.h5"]
+            command += ["--output", new.store.with_suffix(".csv"), "--device", work.device]
+            for name in (ROWS[method][0] for method in self.args.methods):
+                commands = [[*command, "--method", name, f"--epochs={epochs}"] for epochs in (10, 1)]
+                row(name, *(f"{min(measure(each).seconds for _ in range(3)):.2f}" for each in commands))
+
     def conversion(self) -> None:
         """From each layout to the feature store."""
         print(measure([sys.executable, ROOT / "benches/convert.py"]).output, end="")
@@ -186,6 +211,7 @@ PARTS: dict[str, Callable[[Suite], None]] = {
     for part in (
         Suite.table, Suite.slides, Suite.slots, Suite.narrow, Suite.wide, Suite.small,
         Suite.precision, Suite.inference, Suite.startup, Suite.scaling, Suite.memory, Suite.conversion,
+        Suite.statistics, Suite.prediction,
     )
 }  # fmt: skip
 

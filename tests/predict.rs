@@ -132,3 +132,18 @@ fn what_cannot_be_predicted_is_refused_and_nothing_is_lost() {
     project.call(0, &command);
     assert_eq!(project.read("p.csv"), before);
 }
+
+#[test]
+fn a_patients_bag_is_known_by_any_of_its_slides_and_one_csv_is_one_slide() {
+    let project = project("{model: mean}");
+    project.write("a.csv", format!("{}0.5\n", "0.1,".repeat(15)).repeat(3));
+    project.call(0, &format!("{PREDICT} --features a.csv --output p.csv"));
+    assert_eq!(project.table("p.csv")[0]["slide_id"], "a");
+
+    project.expect(0, "mine.yaml --set bag=patient --set where.center=[0,1,3] --name patients");
+    project.write("new/copy.npy", fs::read(project.path("feats/s3.npy")).unwrap());
+    project.write("new.csv", project.read("new.csv") + "\ncopy,p12,normal,3");
+    let (table, log) = project.call(0, "predict results/mine/patients --features new --labels new.csv --output p.csv");
+    assert!(log.contains("1 patient with the features of a training slide: p12"), "{log}");
+    assert!(table.contains("In training on lung: Only the rows in which `center` is 0 or 1 or 3"), "{table}");
+}

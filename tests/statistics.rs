@@ -72,7 +72,7 @@ fn a_row_with_failed_runs_is_not_compared() {
 }
 
 #[test]
-fn groups_get_the_tables_statistic_on_their_own_slides() {
+fn each_slide_of_a_group_counts_alike_whichever_fold_tests_it() {
     let project = Project::with_cohort();
     let stain = |(line, row): (usize, &str)| {
         format!("{row},{}\n", if line == 0 { "Stain" } else { ["HE", "he ", "IHC", "NA"][line % 4] })
@@ -83,12 +83,9 @@ fn groups_get_the_tables_statistic_on_their_own_slides() {
     assert!(table.contains("AUC on lung, by stain") && table.contains("(blank) (8 slides)"), "{table}");
 
     let is_ihc = |row: &&Record| row["slide_id"][1..].parse::<usize>().unwrap() % 4 == 1;
-    let (predictions, mut losses) = (file(&project, "predictions.csv"), BTreeMap::<_, Vec<f64>>::new());
-    for row in predictions.iter().filter(is_ihc) {
-        losses.entry(&row["fold"]).or_default().push(-number(row, &format!("p_{}", row["label"])).ln());
-    }
-    let expected =
-        losses.values().map(|fold| fold.iter().sum::<f64>() / fold.len() as f64).sum::<f64>() / losses.len() as f64;
+    let predictions = file(&project, "predictions.csv");
+    let losses = predictions.iter().filter(is_ihc).map(|row| -number(row, &format!("p_{}", row["label"])).ln());
+    let expected = losses.sum::<f64>() / (8.0 * 2.0);
     let groups = file(&project, "by_group.csv");
     let found = groups.iter().find(|row| row["value"] == "IHC" && row["metric"] == "nll").unwrap();
     assert!((number(found, "mean") - expected).abs() < 1e-12 && found["slides"] == "8", "{found:?}");
@@ -113,7 +110,7 @@ fn our_own_predictions_come_back_with_the_same_results() {
     project.write("mine.yaml", format!("{COHORT}{IMPORTING}"));
     assert!(project.expect(2, "mine.yaml").1.contains("has no `Theirs` in a column `method`"));
     project.write("mine.yaml", project.read("mine.yaml").replace("theirs.csv", "{file: theirs.csv, method: '=Own'}"));
-    assert!(project.expect(0, "mine.yaml").0.contains("Theirs was trained and selected elsewhere, with 1 seed"));
+    assert!(project.expect(0, "mine.yaml").0.contains("selected elsewhere: Theirs (theirs.csv, 1 seed)"));
 
     std::fs::remove_file(project.path("theirs.csv")).unwrap();
     project.call(0, &format!("report {RESULTS}"));
@@ -172,6 +169,7 @@ fn imported_predictions_are_read_as_people_save_them_or_refused_with_the_cause()
         (with(&format!("0,{slide},NaN,0.5")), "is no probability".into()),
         (with(&format!("0,{slide},0.9,0.8")), "sum to 1.700".into()),
         (clean.replace("p_normal,p_tumor", "p_0,p_1"), "no column `p_normal`".into()),
+        (clean.replace("p_normal", "p_benign"), "no column `p_normal`".into()),
         (labelled.collect(), "has the label `tumor`, but `normal` in the cohort".into()),
         (lines[0].clone(), "has no rows".into()),
     ] {
@@ -197,6 +195,9 @@ fn provenance_runs_the_experiment_again_without_its_spec() {
     assert!(project.expect(0, &format!("{record} --out new")).1.contains("12 to train"));
     assert!(read("new/results/mine/first") == read("results/mine/first"));
     assert!(project.expect(0, record).1.contains("0 to train"));
+    assert!(read("results/mine/first-again") == read("results/mine/first"));
+
+    project.expect(0, &format!("{record} --only Own"));
     assert!(read("results/mine/first-again") == read("results/mine/first"));
 
     std::fs::rename(project.path("feats"), project.path("moved")).unwrap();

@@ -126,7 +126,7 @@ pub struct PredictArgs {
     /// The predictions. Any metrics go beside them, in FILE.metrics.csv.
     #[arg(long, value_name = "FILE.csv")]
     pub output: PathBuf,
-    /// Another row, or another exported folder, to test the method against on these slides.
+    /// Another row, or another exported folder, to test the method against. Slides that either saw in training are left out.
     #[arg(long, value_name = "NAME")]
     pub reference: Option<String>,
     /// Use only each run's N best epochs, which is faster [default: all that were selected].

@@ -44,11 +44,12 @@ pub struct Ensemble {
     seen: BTreeSet<String>,
 }
 
-/// What another cohort's slide may share with this one, the surest first. They are checksums, so that an export lists no patient.
-fn marks(slide: &Slide) -> impl Iterator<Item = (&'static str, String)> {
-    let features = slide.checksum.iter().map(|checksum| ("features", checksum.clone()));
-    let patients = patient_keys(&slide.id, &slide.patient).map(|key| ("patient", key));
-    let keys = features.chain([("slide", name_key(&slide.id))]).chain(patients);
+/// What another cohort's slide may share with this one, the surest first. They are checksums, so that an export
+/// does not show its patients' ids, though it confirms one that is guessed.
+fn marks(Slide { id, patient, parts, .. }: &Slide) -> impl Iterator<Item = (&'static str, String)> {
+    let features = parts.iter().map(|(_, checksum)| ("features", checksum.clone()));
+    let patients = patient_keys(parts.first().map_or(id, |(name, _)| name), patient).map(|key| ("patient", key));
+    let keys = features.chain(parts.iter().map(|(name, _)| ("slide", name_key(name)))).chain(patients);
     keys.map(|(kind, key)| (kind, checksum::of(&[kind.as_bytes(), key.as_bytes()])))
 }
 
@@ -127,7 +128,19 @@ impl Ensemble {
         let ensemble = Self {
             method: row.name.clone(),
             cohort: results.cohort.clone(),
-            caveats: results.caveats.iter().cloned().chain(failed).collect(),
+            caveats: results
+                .caveats
+                .iter()
+                .cloned()
+                .chain(
+                    results
+                        .source
+                        .conditions
+                        .iter()
+                        .map(|condition| format!("In training on {}: {condition}", results.cohort)),
+                )
+                .chain(failed)
+                .collect(),
             task: results.task.clone(),
             covers: results.source.covers.clone(),
             label_column: results.source.label_column.clone(),

@@ -54,10 +54,13 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
     let store = store.map(|store| store.0).or(args.store.clone()).filter(|store| files::check_writable(store).is_ok());
     let store = store.as_deref().unwrap_or(scratch.path());
     let chosen = choose_cohort(args, &ensemble, store)?;
-    let cohort = census::announced(&chosen.name, chosen.survey(Purpose::Prediction, store)?)?;
+    let cohort = census::announced(&chosen.name, chosen.survey(Purpose::Prediction { dim: ensemble.dim }, store)?)?;
     ensembles.iter().try_for_each(|ensemble| check_features(ensemble, &cohort))?;
 
     let (slides, has_labels) = (table::slides(&cohort), cohort.labelling.is_some());
+    if reference.is_some() && !has_labels {
+        return Err(Problems::from(Problem::new("--reference needs labels to compare on")).into());
+    }
     let in_training =
         Vec::from_iter(slides.iter().map(|slide| ensembles.iter().find_map(|ensemble| ensemble.knows(slide))));
     let keeps_known = chosen.spec.allow.contains(&Allow::Leaks);
@@ -99,6 +102,7 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
         }
         None => {
             store::remove(&metrics_file)?;
+            ensemble.caveats.iter().for_each(|caveat| say!("{}", plain(caveat)));
             say!("{} Wrote {}.", plain(&describe(&ensemble, epochs)), args.output.display());
         }
     }
@@ -122,7 +126,10 @@ fn open_reference(name: &str, args: &PredictArgs, own: &Ensemble) -> problem::Re
     } else {
         (args.model.results.as_path(), Some(name))
     };
-    let (reference, _) = Ensemble::open(folder, method, args.store.as_ref())?;
+    let (mut reference, _) = Ensemble::open(folder, method, args.store.as_ref())?;
+    if method.is_none() {
+        reference.method = format!("{} in {name}", reference.method);
+    }
     if (&reference.task, reference.bag_of) != (&own.task, own.bag_of) {
         return Err(
             Problem::new(format!("--reference {name}: it was trained for other classes, or on other bags")).into()

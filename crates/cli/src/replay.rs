@@ -78,8 +78,11 @@ pub fn inputs(args: &RunArgs) -> Result<Inputs> {
     let name = match &args.name {
         Some(name) if is_home(name) => return Err(refuse(format!("--name {name} would replace it")).into()),
         Some(name) => name.clone(),
+        None if !args.only.is_empty() => {
+            format!("{}-again-{}", record.cohort_name, &crate::identity::digest(&(&own, &args.only))[..8])
+        }
         None if !is_in_place => format!("{}-again", record.cohort_name),
-        None if is_home(&own) || !args.only.is_empty() => format!("{own}-again"),
+        None if is_home(&own) => format!("{own}-again"),
         None => own,
     };
     [&record.experiment, &name].into_iter().try_for_each(|name| check_folder_name(name)).map_err(refuse)?;

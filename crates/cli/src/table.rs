@@ -2,7 +2,10 @@
 
 use std::collections::{HashMap, hash_map::Entry};
 
-use milbench_core::problem::{Problems, Result};
+use milbench_core::{
+    problem::{Problems, Result},
+    spec::Allow,
+};
 use milbench_data::{Cohort, PredictionTable};
 use milbench_report::{Imported, Results, RowResults, Slide, Source};
 
@@ -18,7 +21,7 @@ pub fn slides(cohort: &Cohort) -> Vec<Slide> {
         patient: slide.patient.clone(),
         label: slide.label,
         person: Some(person),
-        checksum: Some(slide.features.bag.checksum.clone()),
+        parts: slide.named_checksums(),
     });
     slides.collect()
 }
@@ -54,12 +57,19 @@ pub fn describe(
         .filter_map(|column| Some((column.to_owned(), problems.collect(cohort.column(column))?)))
         .collect();
     let split = &chosen.spec.split;
+    let kept = chosen.spec.keep.iter().map(|(column, values)| {
+        format!("`{}` is {}", column.0, Vec::from_iter(values.0.iter().map(|value| value.0.as_str())).join(" or "))
+    });
+    let kept = (!chosen.spec.keep.is_empty())
+        .then(|| format!("Only the rows in which {} were used.", Vec::from_iter(kept).join(" and ")));
+    let leaks =
+        chosen.spec.allow.contains(&Allow::Leaks).then(|| "Patients were allowed on both sides of a split.".to_owned());
     problems.or(Results {
         experiment: experiment.name.clone(),
         cohort: chosen.name.clone(),
         caveats: spec.note.iter().chain(&chosen.spec.note).map(|note| note.trim().to_owned()).collect(),
         changes: changes.to_vec(),
-        notes: cohort.notes.iter().map(|note| format!("{note}.")).collect(),
+        notes: cohort.notes.iter().map(|note| format!("{note}.")).chain(kept.clone()).collect(),
         absent: experiment.absent.clone(),
         published: chosen.spec.published.clone(),
         layout: spec.table.clone(),
@@ -83,6 +93,7 @@ pub fn describe(
             patches: census::patch_counts(cohort.slides.iter().map(|slide| &slide.features)),
             dealt_by: split.files.is_none().then_some(split.group),
             label_column: chosen.spec.columns.label.as_ref().map(|column| column.0.clone()),
+            conditions: kept.into_iter().chain(leaks).collect(),
             covers: cohort.labelling.iter().flat_map(|labelling| labelling.covers.clone()).collect(),
         },
         analysis: Default::default(),

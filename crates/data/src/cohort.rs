@@ -24,6 +24,8 @@ pub struct Slide<F = Features> {
     pub site: Option<String>,
     pub label: Label,
     pub(crate) in_fixed_test: bool,
+    /// Of a patient's slides' features.
+    pub(crate) part_checksums: Vec<String>,
     /// Its row of the label table.
     pub(crate) cells: Vec<String>,
     pub features: F,
@@ -81,8 +83,26 @@ impl<F> Slide<F> {
     }
 
     pub(crate) fn with<G>(self, features: impl FnOnce(F) -> G) -> Slide<G> {
-        let Self { id, parts, patient, site, label, in_fixed_test, cells, .. } = self;
-        Slide { id, parts, patient, site, label, in_fixed_test, cells, features: features(self.features) }
+        let Self { id, parts, patient, site, label, in_fixed_test, part_checksums, cells, .. } = self;
+        Slide {
+            id,
+            parts,
+            patient,
+            site,
+            label,
+            in_fixed_test,
+            part_checksums,
+            cells,
+            features: features(self.features),
+        }
+    }
+}
+
+impl Slide {
+    /// Each of its parts' name, and the checksum of that one's features.
+    pub fn named_checksums(&self) -> Vec<(String, String)> {
+        let checksums = self.part_checksums.iter().chain([&self.features.bag.checksum]);
+        self.parts.iter().cloned().zip(checksums.cloned()).collect()
     }
 }
 

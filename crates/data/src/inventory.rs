@@ -118,7 +118,9 @@ impl Inventory {
         let sole = few && files.iter().filter(|file| may_hold_features(file)).count() <= 1;
         let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
         for path in files {
+            let fits_model = |dim| store.measure(&path).is_ok_and(|file| file.bag.is_some_and(|bag| bag.dim == dim));
             let members = match formats::is_csv(&path) {
+                true if sole && matches!(purpose, Purpose::Prediction { dim } if fits_model(dim)) => Ok(None),
                 true if sole && (path == features || may_hold_features(&path)) => {
                     store.convert_many(&path, formats::open_instance_table, progress)
                 }

@@ -66,11 +66,10 @@ impl<'a> PredictionTable<'a> {
             exact => Ok(exact),
         };
         let probabilities = wanted.iter().map(of_class).collect::<Result<Vec<_>>>()?;
-        if let Some(class) = probabilities
-            .iter()
-            .position(Option::is_none)
-            .filter(|_| !matches!(probabilities[..], [Some(_), _] | [_, Some(_)]))
-        {
+        // Beside a column of some other class, the one is not the complement of the other.
+        let others = table.header.iter().filter(|name| name.to_lowercase().starts_with("p_")).count() > 1;
+        let may_lack_one = !others && matches!(probabilities[..], [Some(_), _] | [_, Some(_)]);
+        if let Some(class) = probabilities.iter().position(Option::is_none).filter(|_| !may_lack_one) {
             return Err(lacking(&wanted[class]).into());
         }
         let [method, seed, epoch, label] = ["method", "seed", "epoch", "label"].map(|name| table.find(&[name]));
@@ -211,7 +210,14 @@ impl<'a> PredictionTable<'a> {
         let absent = seeds.iter().flat_map(|&seed| (0..folds.len()).map(move |fold| (seed, fold)));
         let absent = Vec::from_iter(absent.filter(|run| !runs.contains(run)).map(|(seed, fold)| name(seed, fold)));
         if !absent.is_empty() {
-            return Err(refuse(format!("lacks {}", count(absent.len(), "run"))).listing(absent).into());
+            let problem = refuse(format!("lacks {}", count(absent.len(), "run"))).listing(absent);
+            let has_seed_per_fold = runs.len() == folds.len() && seeds.len() == folds.len();
+            return Err(if has_seed_per_fold {
+                problem.hint("with one run a fold, delete the column `seed`")
+            } else {
+                problem
+            }
+            .into());
         }
         for (&(seed, fold, _), given) in
             models.iter().filter(|((_, fold, _), given)| given.len() < folds[*fold].test.len()).take(1)

@@ -110,6 +110,8 @@ fn groups(results: &Results, column: &str, values: &[String]) -> Vec<Group> {
             members.entry(&values[slide]).or_insert_with(|| vec![Vec::new(); results.folds.len()])[index].push(place);
         }
     }
+    // A fold may have a single slide of a group, so folds with different test sets are taken together.
+    let is_pooled = !results.has_fixed_test();
     let group = |(value, places): (&String, Vec<Vec<usize>>)| {
         let slides = results
             .folds
@@ -117,13 +119,17 @@ fn groups(results: &Results, column: &str, values: &[String]) -> Vec<Group> {
             .zip(&places)
             .map(|(fold, places)| places.iter().map(|&place| fold.test[place]).collect());
         let slides: Vec<Vec<usize>> = slides.collect();
-        let tests = results.test_sets(&slides);
+        let tests = if is_pooled { results.test_sets([&slides.concat()]) } else { results.test_sets(&slides) };
+        let estimates = |row: &RowResults| {
+            let runs = cut(row, &places);
+            estimate(row, &if is_pooled { pool(runs, places.len()) } else { runs }, &tests)
+        };
         Group {
             column: column.to_owned(),
             value: value.clone(),
             slides: BTreeSet::from_iter(slides.iter().flatten()).len(),
             patients: tests[0].cohort,
-            rows: results.rows.par_iter().map(|row| within(row, &places, &tests)).collect(),
+            rows: results.rows.par_iter().map(estimates).collect(),
         }
     };
     let mut groups: Vec<Group> = members.into_par_iter().map(group).collect();
@@ -131,19 +137,38 @@ fn groups(results: &Results, column: &str, values: &[String]) -> Vec<Group> {
     groups
 }
 
-/// The table's statistic on those `places` alone, over the runs in which it is defined there.
-fn within(row: &RowResults, places: &[Vec<usize>], tests: &[TestSet]) -> Estimates {
-    let whole = row.runs();
-    let cut =
-        |run: &Run, model: &[Prediction]| Vec::from_iter(places[run.fold].iter().map(|&place| model[place].clone()));
-    let parts = Vec::from_iter(whole.iter().map(|run| Vec::from_iter(run.models.iter().map(|model| cut(run, model)))));
+/// Each model's predictions, by seed and fold.
+type Parts = BTreeMap<(u64, usize), Vec<Vec<Prediction>>>;
+
+fn cut(row: &RowResults, places: &[Vec<usize>]) -> Parts {
+    let part = |Run { seed, fold, models }| {
+        let of_model = |model: &[Prediction]| places[fold].iter().map(|&place| model[place].clone()).collect();
+        ((seed, fold), models.into_iter().map(of_model).collect())
+    };
+    row.runs().into_iter().map(part).collect()
+}
+
+/// One run for each seed that has all the folds: their best epochs joined, their second best, and so on.
+fn pool(parts: Parts, folds: usize) -> Parts {
+    let parts = Vec::from_iter(parts);
+    let seeds = parts.chunk_by(|a, b| a.0.0 == b.0.0).filter(|runs| runs.len() == folds).map(|runs| {
+        let ranks = runs.iter().map(|(_, models)| models.len()).min().unwrap_or(0);
+        let joined = |rank: usize| runs.iter().flat_map(|(_, models)| models[rank].clone()).collect();
+        ((runs[0].0.0, 0), (0..ranks).map(joined).collect())
+    });
+    seeds.collect()
+}
+
+fn estimate(row: &RowResults, parts: &Parts, tests: &[TestSet]) -> Estimates {
+    let runs = parts.iter().map(|(&(seed, fold), models)| Run {
+        seed,
+        fold,
+        models: models.iter().map(Vec::as_slice).collect(),
+    });
+    let runs = Vec::from_iter(runs);
     Metric::ALL.map(|metric| {
-        let scored = whole.iter().zip(&parts).filter_map(|(&Run { seed, fold, .. }, models)| {
-            let models = Vec::from_iter(models.iter().map(Vec::as_slice));
-            Some((tests[fold].score(metric, &models)?, Run { seed, fold, models }))
-        });
-        let (scores, runs): (Vec<_>, Vec<_>) = scored.unzip();
-        Estimate::new(Spread::of(&scores), sample(row, &runs, tests, metric).as_ref())
+        let scores: Option<Vec<f64>> = runs.iter().map(|run| tests[run.fold].score(metric, &run.models)).collect();
+        Estimate::new(Spread::of(&scores.unwrap_or_default()), sample(row, &runs, tests, metric).as_ref())
     })
 }
 

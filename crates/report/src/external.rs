@@ -134,6 +134,7 @@ impl External<'_> {
         let notes = [
             Some(format!("{} of {}; {classes}.", count(self.scored.len(), "bag"), count(test.everyone, "patient"))),
             Some("The 95% intervals are for these very models, on new patients from the same sites. The noise of training is left out.".into()),
+            (0..self.task.outputs()).any(|class| !test.labels.contains(&class)).then(|| "AUC, BACC and AP leave out the classes that have no slide here. F1 counts them, as 0, if they are ever predicted.".into()),
             (self.methods.len() > 1).then(|| format!("The tests are paired, two-sided and not corrected.{tests}")),
             (test.everyone < CHECKED_PATIENTS).then(|| format!("The intervals have been checked for {CHECKED_PATIENTS} patients and more.")),
         ];

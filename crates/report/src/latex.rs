@@ -5,8 +5,9 @@ use unicode_normalization::UnicodeNormalization;
 
 use crate::grid::{Grid, Line, Section};
 
-/// A float cannot break across pages.
-const LINES_PER_TABLE: usize = 30;
+/// A float cannot break across pages, so further lines get another, and longer notes follow as text.
+const LINES_PER_TABLE: usize = 24;
+const NOTES_IN_A_TABLE: usize = 2000;
 
 const OPENING: &str = r"% Compile this file with pdflatex, or \input it in a document that uses booktabs and, to shrink wide tables, graphicx.
 \expandafter\ifx\csname @nodocument\endcsname\relax
@@ -32,6 +33,8 @@ pub fn render(sections: &[Section], warnings: &[String]) -> String {
     let mut text = String::from(OPENING);
     for Section { title, grid, notes } in sections {
         let pages = grid.lines.len().div_ceil(LINES_PER_TABLE);
+        let notes = Vec::from_iter(notes.iter().map(|note| escape(note))).join("\n");
+        let notes_fit = notes.len() <= NOTES_IN_A_TABLE;
         for (page, lines) in grid.lines.chunks(LINES_PER_TABLE).enumerate() {
             let caption = format!("{title}{}. {}", if page > 0 { ", continued" } else { "" }, warnings.join(" "));
             text += &format!(
@@ -39,11 +42,13 @@ pub fn render(sections: &[Section], warnings: &[String]) -> String {
                 escape(caption.trim())
             );
             text += &format!("\\sbox\\milbenchbox{{%\n{}}}\n{FITTED}", tabular(grid, lines));
-            if page + 1 == pages {
-                let notes = Vec::from_iter(notes.iter().map(|note| escape(note))).join("\n");
+            if page + 1 == pages && notes_fit {
                 text += &format!("\\par\\smallskip\n\\parbox{{\\linewidth}}{{\\footnotesize\\raggedright\n{notes}}}\n");
             }
             text += if pages > 1 { "\\end{table}\n\\clearpage\n" } else { "\\end{table}\n" };
+        }
+        if !notes_fit {
+            text += &format!("{{\\footnotesize\\raggedright Notes on {}.\n{notes}\\par}}\n", escape(title));
         }
     }
     text + "\n\\milbenchend\n"

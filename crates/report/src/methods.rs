@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use milbench_core::{
-    problem::count,
-    spec::{Loss, Settings, Train},
+    problem::{count, list},
+    spec::{Grouping, Loss, Settings, Train},
     task::metrics::{ECE_BINS, Metric},
 };
 use milbench_stats::{Noise, RESAMPLES};
@@ -38,18 +38,24 @@ fn data(results: &Results) -> String {
     let of_patients = if patients < slides.len() { format!(" of {patients} patients") } else { String::new() };
     let classes = notes::class_counts(&results.task, slides.iter().map(|slide| slide.label));
     let encoder = source.encoder.as_ref().map(|name| format!(" from {name}")).unwrap_or_default();
+    let merged = results.task.classes.iter().zip(&source.covers).filter(|(_, labels)| labels.len() > 1);
+    let merged = Vec::from_iter(merged.map(|(class, labels)| format!("{} into {class}", labels.join(" and "))));
     let [train, val, test] = [0, 1, 2].map(|role| range(folds.iter().map(|fold| fold.roles()[role].1.len())));
     sentences([
-        Some(format!("The cohort {} had {}{of_patients} ({classes}).", results.cohort, count(slides.len(), noun))),
+        Some(format!("The cohort {} had {}{of_patients}; {classes}.", results.cohort, count(slides.len(), noun))),
         source.patches.map(|[least, median, most]| {
             let (sizes, median) = (range([least, most].into_iter()), with_commas(median as u64));
             format!("Each was a bag of {sizes} patches (median {median}) with {} features{encoder}.", results.dim)
         }),
         Some(match source.dealt_by {
             Some(grouping) => format!(
-                "All methods shared {}, stratified by class and grouped by {}.",
+                "All methods shared {}, stratified by class{}.",
                 count(folds.len(), "fold"),
-                grouping.noun()
+                if grouping == Grouping::Site || patients < slides.len() {
+                    format!(" and grouped by {}", grouping.noun())
+                } else {
+                    String::new()
+                }
             ),
             None => format!("All methods shared {}, made beforehand.", count(folds.len(), "fold")),
         }),
@@ -57,6 +63,9 @@ fn data(results: &Results) -> String {
             "A fold had {train} training, {val} validation and {test} test {noun}s, and the test set {}.",
             if results.has_fixed_test() { "was the same in each" } else { "changed from fold to fold" }
         )),
+        source.label_column.as_ref().map(|column| format!("The labels were those of the column {column}.")),
+        (!merged.is_empty()).then(|| format!("Labels were merged: {}.", merged.join("; "))),
+        (!results.notes.is_empty()).then(|| results.notes.join(" ")),
     ])
 }
 
@@ -89,12 +98,10 @@ fn training(results: &Results) -> String {
     }
     let is_one = regimes.len() == 1 && results.rows.iter().all(|row| row.imported.is_none());
     let each = regimes.iter().take(LIMIT).map(|(regime, names)| {
-        Some(format!(
-            "We trained {} {regime}.",
-            if is_one { "each method".into() } else { milbench_core::problem::list(names) }
-        ))
+        Some(format!("We trained {} {regime}.", if is_one { "each method".into() } else { list(names) }))
     });
     let seeds = Vec::from_iter(results.seeds.iter().map(u64::to_string)).join(", ");
+    let failed = Vec::from_iter(results.rows.iter().filter(|row| row.failed() > 0).map(crate::table::label));
     let rest = [
         (regimes.len() > LIMIT).then(|| "provenance.json has the other rows' settings.".into()),
         Some(format!("Each fold was trained with {} ({seeds}).", count(results.seeds.len(), "seed"))),
@@ -103,7 +110,11 @@ fn training(results: &Results) -> String {
             .iter()
             .any(|row| row.variants.len() > 1)
             .then(|| "Of a method's variants, each run reported that with the best validation AUC.".into()),
-        Some("Test labels played no part in training or selection.".into()),
+        Some("The test slides' labels played no part in selection.".into()),
+        (!failed.is_empty()).then(|| {
+            format!("Runs that failed were left out, and their methods were not compared: {}.", list(&failed))
+        }),
+        are_all_standardised(results).then(|| "Features were standardised on each fold's training bags.".into()),
         notes::stem(results),
         notes::precision(results),
         notes::monte_carlo(results),
@@ -111,7 +122,11 @@ fn training(results: &Results) -> String {
     if regimes.is_empty() { String::new() } else { sentences(each.chain(rest)) }
 }
 
-fn describe(settings: &Settings) -> String {
+fn are_all_standardised(results: &Results) -> bool {
+    results.rows.iter().flat_map(|row| &row.variants).all(|each| each.variant.settings.standardize)
+}
+
+fn describe(settings: &Settings, says_scaling: bool) -> String {
     let options = serde_json::json!(settings.options);
     let options = options.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     let options = Vec::from_iter(
@@ -124,7 +139,7 @@ fn describe(settings: &Settings) -> String {
         } else {
             format!("{} ({})", settings.model, options.join(", "))
         }),
-        settings.standardize.then(|| "features standardised on the training bags".into()),
+        (settings.standardize && says_scaling).then(|| "features standardised on the training bags".into()),
         augment.subsample.map(|rate| format!("subsampling at p = {}", rate.0)),
         augment
             .slot_mixup
@@ -143,20 +158,21 @@ fn describe(settings: &Settings) -> String {
 }
 
 fn models(results: &Results) -> String {
+    let says_scaling = !are_all_standardised(results);
     let each = results.rows.iter().take(LIMIT).map(|row| {
         Some(match &row.variants[..] {
             [] => format!(
                 "{} was trained elsewhere, and its predictions on the same test sets were scored alike.",
                 row.name
             ),
-            [only] => format!("{}: {}.", row.name, describe(&only.variant.settings)),
+            [only] => format!("{}: {}.", row.name, describe(&only.variant.settings, says_scaling)),
             [first, others @ ..] => {
                 let others = Vec::from_iter(others.iter().map(|other| format!("({})", other.variant.name)));
                 format!(
                     "{}: {}; also tried with {}.",
                     row.name,
-                    describe(&first.variant.settings),
-                    milbench_core::problem::list(&others)
+                    describe(&first.variant.settings, says_scaling),
+                    list(&others)
                 )
             }
         })
@@ -174,14 +190,15 @@ fn statistics(results: &Results) -> String {
         Some(uncertainty::ESTIMAND.replace(" are ", " were ")),
         Some("Their variance combined that between patients, from each patient's influence on the metric, with that between runs, as in Obuchowski and Rockette's multi-reader analysis, with Satterthwaite's degrees of freedom.".into()),
         Some(format!("Bounded metrics were treated on the logit scale, and NLL by a studentised bootstrap with {} resamples of the patients.", with_commas(RESAMPLES as u64))),
+        results.rows.iter().any(|row| row.imported.is_some()).then(|| "Of imported predictions, each seed counted as one run.".into()),
         noise.and_then(|noise| match noise {
             Noise::Seeds => None,
             Noise::Folds => Some("Where there was one seed, the variance between folds stood in for that between runs.".into()),
             Noise::LeftOut => Some("Where there was one run, the variance between runs was left out.".into()),
         }),
-        (results.rows.len() > 1).then(|| {
+        (0..results.rows.len()).any(|row| results.analysis.of(row, Metric::Acc).comparison.is_some()).then(|| {
             let reference = &results.rows[results.reference].name;
-            format!("Each method was compared with {reference} by a two-sided paired t test with the same variance, and Holm's correction was applied over the methods for each metric.")
+            format!("Methods were compared with {reference} by a two-sided paired t test with the same variance, and Holm's correction was applied over the methods for each metric.")
         }),
         results.source.software.as_ref().map(|software| format!("The software was {software}.")),
     ])

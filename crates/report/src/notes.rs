@@ -70,14 +70,22 @@ pub fn footnotes(parts: &[Results]) -> Vec<String> {
             if trainings.insert(&row.trained_as) {
                 notes.extend([choices(row), early_epochs(row), stalled(row)].into_iter().flatten());
             }
-            notes.extend([failure(row), unmeasured(row), imported(row)].into_iter().flatten());
+            notes.extend([failure(row), unmeasured(row)].into_iter().flatten());
         }
         let absent =
             (!results.absent.is_empty()).then(|| format!("Left out for want of features: {}.", list(&results.absent)));
         notes.extend(
-            [monte_carlo(results), precision(results), retrained(results), costs(results), stem(results), absent]
-                .into_iter()
-                .flatten(),
+            [
+                imported(results),
+                monte_carlo(results),
+                precision(results),
+                retrained(results),
+                costs(results),
+                stem(results),
+                absent,
+            ]
+            .into_iter()
+            .flatten(),
         );
         notes.into_iter().chain(results.notes.iter().cloned()).collect()
     })
@@ -208,14 +216,15 @@ fn failure(row: &RowResults) -> Option<String> {
     ))
 }
 
-fn imported(row: &RowResults) -> Option<String> {
-    let Imported { file, runs, .. } = row.imported.as_ref()?;
-    let seeds = BTreeSet::from_iter(runs.iter().map(|run| run.seed)).len();
-    Some(format!(
-        "{} was trained and selected elsewhere, with {}. Its predictions, in {file}, are of these folds' test slides; nothing else about it was checked.",
-        row.name,
-        count(seeds, "seed")
-    ))
+fn imported(results: &Results) -> Option<String> {
+    let rows = results.rows.iter().filter_map(|row| {
+        let Imported { file, runs } = row.imported.as_ref()?;
+        let seeds = BTreeSet::from_iter(runs.iter().map(|run| run.seed)).len();
+        Some(format!("{} ({file}, {})", row.name, count(seeds, "seed")))
+    });
+    let (rows, checked) =
+        (Vec::from_iter(rows), "The predictions are of these folds' test slides; nothing else was checked.");
+    (!rows.is_empty()).then(|| format!("Trained and selected elsewhere: {}. {checked}", list(&rows)))
 }
 
 fn unmeasured(row: &RowResults) -> Option<String> {

@@ -63,6 +63,9 @@ pub struct Source {
     pub dealt_by: Option<Grouping>,
     /// If the cohort names it.
     pub label_column: Option<String>,
+    /// What was selected by `where` or let through by `allow`, naming no slide.
+    #[serde(default)]
+    pub conditions: Vec<String>,
     /// For each class, the labels that it covers.
     pub covers: Vec<Vec<String>>,
 }
@@ -74,8 +77,9 @@ pub struct Slide {
     pub label: Label,
     /// The first slide that is of its patient, whatever the table calls them.
     pub person: Option<usize>,
-    /// Of its features.
-    pub checksum: Option<String>,
+    /// The slides whose patches it holds: each one's name, and the checksum of its features.
+    #[serde(default)]
+    pub parts: Vec<(String, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

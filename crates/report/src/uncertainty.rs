@@ -8,7 +8,7 @@ use milbench_stats::Noise;
 
 use crate::{
     Results,
-    analysis::{Estimate, WITH_INTERVALS, is_compared},
+    analysis::{Estimate, Group, WITH_INTERVALS, is_compared},
     grid::{Grid, Section},
     table,
     text::{UNDEFINED, heading, p_value, signed, with_interval},
@@ -20,7 +20,6 @@ pub const CHECKED_PATIENTS: usize = 50;
 const GROUP_LIMIT: usize = 8;
 
 pub const ESTIMAND: &str = "The 95% intervals are for the mean over training seeds, on new patients from the same sites, given these training sets.";
-const MORE_SEEDS: &str = "train with three or more seeds, as with --set 'seeds=[0,1,2]'";
 
 /// Those of the table that have intervals.
 pub fn metrics(results: &Results) -> Vec<Metric> {
@@ -66,17 +65,26 @@ pub fn notes(results: &Results, metric: Metric) -> Vec<String> {
         (!names.is_empty()).then(|| if is_all { "each method".to_owned() } else { list(&names) })
     };
     let compared = (0..results.rows.len()).filter(|&row| estimate(row).comparison.is_some()).count();
-    let patients = results.analysis.patients;
+    let (patients, is_imported) = (results.analysis.patients, |row: usize| results.rows[row].imported.is_some());
+    let lacks_seeds = |imported: bool| {
+        (0..results.rows.len()).any(|row| is_imported(row) == imported && estimate(row).noise > Some(Noise::Seeds))
+    };
+    let ways = [(false, "as with --set 'seeds=[0,1,2]'"), (true, "listed in a column `seed` of imported predictions")];
+    let ways = Vec::from_iter(ways.into_iter().filter(|&(imported, _)| lacks_seeds(imported)).map(|(_, way)| way));
+    let more_seeds = format!("train with three or more seeds, {}", ways.join(", and "));
     let notes = [
         Some(format!("{ESTIMAND} A patient's slides count together.")),
         (compared > 0).then(|| {
             format!("Differences are paired on the same slides, and p is two-sided. Holm's correction is over the {} of {metric}; the intervals are not corrected.", count(compared, "comparison"))
         }),
         those(&|row| estimate(row).noise == Some(Noise::Folds)).map(|rows| {
-            format!("With one seed for {rows}, the scatter between folds stands in for that between seeds, which errs on the side of caution. For sharper results {MORE_SEEDS}.")
+            format!("With one seed for {rows}, the scatter between folds stands in for that between seeds, which errs on the side of caution. For sharper results {more_seeds}.")
         }),
         those(&|row| estimate(row).noise == Some(Noise::LeftOut))
-            .map(|rows| format!("With one run for {rows}, the noise of training is left out. To include it, {MORE_SEEDS}.")),
+            .map(|rows| format!("With one run for {rows}, the noise of training is left out. To include it, {more_seeds}.")),
+        those(&|row| is_imported(row) && estimate(row).noise == Some(Noise::Seeds)).map(|rows| {
+            format!("Another program may start all the folds of a seed alike, so for {rows} a whole seed counts as one run. With few seeds that widens the intervals.")
+        }),
         those(&|row| estimate(row).mean.is_some() && estimate(row).interval.is_none())
             .map(|rows| format!("There is no interval for {rows}: a test set has only one patient of a class. Use fewer folds.")),
         those(&|row| row != results.reference && !is_compared(results, row))
@@ -88,9 +96,9 @@ pub fn notes(results: &Results, metric: Metric) -> Vec<String> {
     notes.into_iter().flatten().collect()
 }
 
-/// A table for each column that the results are given by.
+/// A table for each column that the results are given by, unless the metric is undefined throughout.
 pub fn groups(results: &Results, metric: Metric) -> Vec<Section> {
-    let section = |groups: &[crate::analysis::Group]| {
+    let section = |groups: &[Group]| {
         let shown = &groups[..groups.len().min(GROUP_LIMIT)];
         let header =
             shown.iter().map(|group| format!("{} ({})", group.value, count(group.slides, results.bag_of.noun())));
@@ -101,9 +109,17 @@ pub fn groups(results: &Results, metric: Metric) -> Vec<Section> {
         }
         let cut =
             (shown.len() < groups.len()).then(|| format!("The {GROUP_LIMIT} largest of {} groups.", groups.len()));
-        let meaning = "The table's statistic on each group's test slides, over the folds in which it is defined there. The 95% intervals of small groups are rough, and groups are not tested against each other. by_group.csv has every metric.";
+        let meaning = if results.has_fixed_test() {
+            "The table's statistic on each group's test slides."
+        } else {
+            "A group's test slides are pooled over the folds, so an AUC here compares the scores of different models. With one seed, the noise of training is left out."
+        };
+        let limits = "The 95% intervals of small groups are rough, and need two patients of each class. Groups are not tested against each other. by_group.csv has every metric.";
         let title = format!("{metric} on {}, by {}", results.cohort, groups[0].column);
-        Section { title, grid, notes: cut.into_iter().chain([meaning.to_owned()]).collect() }
+        Section { title, grid, notes: cut.into_iter().chain([format!("{meaning} {limits}")]).collect() }
     };
-    results.analysis.groups.chunk_by(|a, b| a.column == b.column).map(section).collect()
+    let is_defined = |groups: &&[Group]| {
+        groups.iter().take(GROUP_LIMIT).flat_map(|group| &group.rows).any(|row| row[metric as usize].mean.is_some())
+    };
+    results.analysis.groups.chunk_by(|a, b| a.column == b.column).filter(is_defined).map(section).collect()
 }

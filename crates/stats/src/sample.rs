@@ -69,12 +69,12 @@ impl Sample {
         let (value, variance) = (mean.value, self.variance(&mean, &[&self.runs]));
         let reach = critical(variance.freedom) * variance.total.sqrt();
         let [low, high] = if self.metric == Metric::Nll {
-            // The patients' share of the reach is replaced by the bootstrap's.
-            let training = (reach.powi(2) - critical(self.fewest - 1.0).powi(2) * mean.variance()).max(0.0);
+            // The patients' share of the reach is replaced by the bootstrap's, and training's is taken as a factor.
+            let training = (reach.powi(2) - critical(self.fewest - 1.0).powi(2) * mean.variance()).max(0.0).sqrt();
             let by_patient = Vec::from_iter(self.patients.iter().map(|&patient| mean.by_patient[patient]));
-            let [below, above] =
-                bootstrap::reach(&by_patient, resamples).map(|t| (t * t * mean.variance() + training).sqrt());
-            [(value - below).max(0.0), value + above]
+            let [below, above] = bootstrap::reach(&by_patient, resamples).map(|t| t * mean.variance().sqrt());
+            let [shrunk, grown] = [-training, training].map(|step| value * (step / value).exp_m1());
+            [(value - below.hypot(shrunk)).max(0.0), value + above.hypot(grown)]
         } else if variance.is_zero() || !(1e-12..1.0 - 1e-12).contains(&value) {
             [value - value * self.unseen_share(), value + (1.0 - value) * self.unseen_share()]
         } else {
@@ -96,7 +96,13 @@ impl Sample {
             None => self.variance(&mean, &[own, other]),
         };
         if !variance.is_zero() {
-            return Some((Difference::new(mean.value, variance.total.sqrt(), variance.freedom), noise));
+            let difference = Difference::new(mean.value, variance.total.sqrt(), variance.freedom);
+            let (Interval { low, high }, most) =
+                (difference.interval, if self.metric == Metric::Nll { f64::INFINITY } else { 1.0 });
+            return Some((
+                Difference { interval: Interval { low: low.max(-most), high: high.min(most) }, ..difference },
+                noise,
+            ));
         }
         // Every patient shows the same difference, which leaves the sign test.
         let (value, reach) = (mean.value, if self.metric == Metric::Nll { 0.0 } else { self.unseen_share() });

@@ -99,7 +99,7 @@ impl Runs {
         Some(match self.noise() {
             Noise::LeftOut => return None,
             Noise::Folds => Scatter::within(vec![self.scores.values().collect()]),
-            Noise::Seeds if self.seeds_span_folds => {
+            Noise::Seeds if self.seeds_span_folds || self.grouped(|run| run.0).len() == 1 => {
                 let seeds = Vec::from_iter(self.grouped(|run| run.1).into_values().map(Score::mean));
                 Scatter { is_of_seeds: true, ..Scatter::within(vec![seeds.iter().collect()]) }
             }

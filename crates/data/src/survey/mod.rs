@@ -26,8 +26,10 @@ pub type Progress<'a> = &'a (dyn Fn(Option<usize>) + Sync);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Training,
-    /// By a stored model. That needs no folds and no labels, and one slide is enough.
-    Prediction,
+    /// By a stored model of features that wide. That needs no folds and no labels, and one slide is enough.
+    Prediction {
+        dim: usize,
+    },
 }
 
 pub struct Survey {
@@ -89,7 +91,7 @@ fn survey(
     tables.extend(spec.split.files.as_deref());
     let inventory =
         findings.problems.collect(Inventory::scan(&spec.features, &tables, purpose, store, &|| progress(None)));
-    let may_lack_labels = purpose == Purpose::Prediction && spec.labels.is_none();
+    let may_lack_labels = purpose != Purpose::Training && spec.labels.is_none();
     let labels = match inventory.as_ref().filter(|inventory| may_lack_labels && !inventory.has_labels()) {
         Some(inventory) => Ok(Labels::blank(spec, inventory)),
         None => Labels::read(spec, inventory.as_ref(), findings),

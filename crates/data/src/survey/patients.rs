@@ -18,7 +18,7 @@ pub fn check(labels: &Labels, slides: &[Candidate], findings: &mut Findings) {
     let barcodes = || slides.iter().filter_map(|slide| Some((slide, Barcode::of(&slide.id)?)));
     // A column of patients that only repeats the files' names tells nothing either.
     let repeats_files = labels.per_patient && slides.iter().all(|slide| slide.patient == slide.id);
-    if repeats_files || labels.rows.iter().all(|row| row.patient.is_none()) {
+    if !labels.rows.is_empty() && (repeats_files || labels.rows.iter().all(|row| row.patient.is_none())) {
         findings.notes.push(match slides.iter().find_map(|slide| patient_in_name(&slide.id)) {
             _ if repeats_files => Note::new("Each feature file is taken to be one patient's, and their only one"),
             Some(_) => Note::new("The labels have no patient column, so patients are read from the slides' names"),
@@ -83,7 +83,9 @@ pub fn merge(slides: Vec<Candidate>, labels: &Labels, store: &FeatureStore, find
     let joined = findings.problems.collect(joined.map_err(Into::into)).unwrap_or_else(|| vec![None; patients.len()]);
     let merge = |(slides, features): (Vec<Candidate>, _)| {
         let parts = slides.iter().map(|slide| slide.id.clone()).collect();
-        let mut merged = Slide { id: slides[0].patient.clone(), parts, features, ..slides[0].clone() };
+        let part_checksums =
+            slides.iter().filter_map(|slide| Some(slide.features.as_ref()?.bag.checksum.clone())).collect();
+        let mut merged = Slide { id: slides[0].patient.clone(), parts, part_checksums, features, ..slides[0].clone() };
         slides[1..].iter().for_each(|slide| merge_cells(&mut merged.cells, &slide.cells));
         merged
     };
