@@ -100,6 +100,11 @@ figure5 *args: build
 figure6 *args: build
     @{{ experiment }} figure6 "$@"
 
+# Figure 7: where Slot-MIL looks, without and with subsampling, on three slides of CAMELYON-16.
+[group("paper"), no-cd, no-exit-message]
+figure7 *args: build
+    @{{ experiment }} figure7 "$@"
+
 # The paper's tables and figures as one sweep, in which a run that several need is trained once.
 [group("paper"), no-cd, no-exit-message]
 paper *args: build
@@ -111,17 +116,22 @@ paper *args: build
 run *args: build
     @{{ milbench }} run "$@"
 
-# Any milbench command, such as check, report or runs
+# Any milbench command, such as extract, check, predict or heatmap
 [no-cd, no-exit-message]
 milbench *args: build
     @{{ milbench }} "$@"
 
 # Build target/release/milbench
-build:
+build: openslide
     @cargo build --release --locked
 
+# Only slides' images need it, so the rest goes on without.
+[private]
+openslide:
+    -@scripts/openslide.sh
+
 # Run the tests that need nothing outside this repository
-test *args:
+test *args: openslide
     cargo test --release --locked --workspace "$@"
 
 # Run the models' tests on libtorch's own operators, as a GPU or a processor without AVX-512 does
@@ -129,7 +139,7 @@ test-without-kernels:
     MILBENCH_KERNELS=off {{ model_tests }} --lib
 
 # Run the tests on real cohorts, which need the reference data in ../shared
-test-shared *args:
+test-shared *args: openslide
     cargo test --release --locked --workspace --all-features --test shared "$@"
 
 # Run the tests that need pdflatex, pdftotext and Chromium

@@ -14,6 +14,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 from contestants import PROGRAM, ROOT, ROWS, Work, heading, measure, milbench, read_table, results_of, row, yardstick
+from slide import write_slide
 
 # Epochs for each method: enough that starting up is a small part, and few enough to wait for.
 SLIDE_EPOCHS = dict(zip(ROWS, [200, 200, 20, 15, 1, 3, 20, 20, 6, 30], strict=True))
@@ -201,6 +202,42 @@ class Suite:
                 commands = [[*command, "--method", name, f"--epochs={epochs}"] for epochs in (10, 1)]
                 row(name, *(f"{min(measure(each).seconds for _ in range(3)):.2f}" for each in commands))
 
+    def extraction(self) -> None:
+        """`milbench extract` beside openslide-python, timm and a DataLoader, on a synthetic JPEG slide at 20×."""
+        heading("Encoder", "Tiles", "milbench, tiles/s", "timm, tiles/s", "Ratio", "Least cosine", "milbench MB")
+        for encoder, side in [("resnet18", 12_000), ("resnet50", 7_000)]:
+            with tempfile.TemporaryDirectory() as name:
+                slide, out = Path(name) / "slide.svs", Path(name) / "features"
+                write_slide(slide, side, mpp=0.5, tissue=1)
+                command = [PROGRAM, "extract", slide, "--encoder", encoder, "--device", self.args.device]
+                measure([*command, "--output", out / "warm", "--level=2", "--tissue=none"])
+                ours = measure([*command, "--output", out])
+                script = [sys.executable, ROOT / "benches/extract.py", slide, out / "slide.h5", encoder, self.args.device]
+                tiles, seconds, cosine = map(float, measure(script).output.split())
+                rates = [f"{tiles / ours.seconds:.0f}", f"{tiles / seconds:.0f}", f"{seconds / ours.seconds:.1f}×"]
+                row(encoder, f"{tiles:,.0f}", *rates, f"{cosine:.8f}", f"{ours.resident_bytes / 1e6:.0f}")
+
+    def huge(self) -> None:
+        """A synthetic slide of 100,000 × 100,000 pixels at 40×, a quarter of it tissue."""
+        heading("Command", "Tiles", "Seconds", "MB with mapped files")
+        with self.cohort(16, 20) as work:
+            slides, found, full = (work.store.with_name(name) for name in ("slides", "found", "full"))
+            write_slide(slides / "huge.svs", 100_000, mpp=0.25, tissue=0.25)
+            extracted = measure([PROGRAM, "extract", slides, "--encoder=resnet18", "--output", found])
+            with h5py.File(found / "huge.h5") as file:
+                tiles = len(file["coords"])
+            row("`extract`", f"{tiles:,}", f"{extracted.seconds:.1f}", f"{extracted.resident_bytes / 1e6:.0f}")
+            full.mkdir()
+            with h5py.File(full / "huge.h5", "w") as file:
+                file["coords"] = 224 * np.indices((446, 446)).reshape(2, -1).T
+                file["features"] = np.random.default_rng(0).random((446 * 446, 512), dtype=np.float32)
+            milbench(replace(work, epochs=1, slots=16), ["abmil", "slot-mil", "transmil"])
+            for features, count in [(found, tiles), (full, 446 * 446)]:
+                for method in ("ABMIL", "Slot-MIL", "TransMIL"):
+                    flags = ["--features", features, "--slides", slides, "--output", work.store / "maps"]
+                    drawn = measure([PROGRAM, "heatmap", results_of(work), "--method", method, *flags])
+                    row(f"`heatmap`, {method}", f"{count:,}", f"{drawn.seconds:.1f}", f"{drawn.resident_bytes / 1e6:.0f}")
+
     def conversion(self) -> None:
         """From each layout to the feature store."""
         print(measure([sys.executable, ROOT / "benches/convert.py"]).output, end="")
@@ -211,7 +248,7 @@ PARTS: dict[str, Callable[[Suite], None]] = {
     for part in (
         Suite.table, Suite.slides, Suite.slots, Suite.narrow, Suite.wide, Suite.small,
         Suite.precision, Suite.inference, Suite.startup, Suite.scaling, Suite.memory, Suite.conversion,
-        Suite.statistics, Suite.prediction,
+        Suite.statistics, Suite.prediction, Suite.extraction, Suite.huge,
     )
 }  # fmt: skip
 

@@ -6,6 +6,8 @@ obtain: >
   in data/camelyon16/ (see docs/cohorts.md).
 features: ../../data/camelyon16
 labels: ../../data/camelyon16/reference.csv
+slides: ../../data/camelyon16/images   # these two are only for heatmaps
+annotations: ../../data/camelyon16/annotations
 
 # The official table has rows like `test_001.tif,tumor,macro,1`.
 columns: {slide: image, label: type}

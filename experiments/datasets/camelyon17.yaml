@@ -6,6 +6,8 @@ obtain: >
   and one feature file per slide in data/camelyon17/ (see docs/cohorts.md).
 features: ../../data/camelyon17
 labels: ../../data/camelyon17/stage*.csv   # stage_labels.csv, which is now published as stages.csv
+slides: ../../data/camelyon17/images   # these two are only for heatmaps
+annotations: ../../data/camelyon17/annotations
 
 # The official table has rows like `patient_047_node_2.tif,micro`, and one like `patient_047.zip,pN1mi` per patient.
 columns: {slide: patient, label: stage, patient: case}

@@ -14,7 +14,7 @@ use milbench_core::{
     store::{self, RunStore},
     task::Classification,
 };
-use milbench_data::{name_key, patient_keys};
+use milbench_data::{Cohort, name_key, patient_keys};
 use milbench_nn::SavedRun;
 use milbench_report::{Results, RowResults, Slide};
 use serde::{Deserialize, Serialize};
@@ -46,7 +46,7 @@ pub struct Ensemble {
 
 /// What another cohort's slide may share with this one, the surest first. They are checksums, so that an export
 /// does not show its patients' ids, though it confirms one that is guessed.
-fn marks(Slide { id, patient, parts, .. }: &Slide) -> impl Iterator<Item = (&'static str, String)> {
+pub fn marks(Slide { id, patient, parts, .. }: &Slide) -> impl Iterator<Item = (&'static str, String)> {
     let features = parts.iter().map(|(_, checksum)| ("features", checksum.clone()));
     let patients = patient_keys(parts.first().map_or(id, |(name, _)| name), patient).map(|key| ("patient", key));
     let keys = features.chain(parts.iter().map(|(name, _)| ("slide", name_key(name)))).chain(patients);
@@ -175,6 +175,12 @@ impl Ensemble {
     pub fn knows(&self, slide: &Slide) -> Option<&'static str> {
         marks(slide).find(|(_, mark)| self.seen.contains(mark)).map(|(kind, _)| kind)
     }
+}
+
+pub fn check_width(cohort: &Cohort, method: &str, dim: usize, encoder: Option<&String>) -> problem::Result<()> {
+    let problem = Problem::new(format!("these slides have {} features per patch, but {method} was trained on {dim}", cohort.dim()));
+    let hint = format!("extract them with the same encoder{}", encoder.map(|name| format!(", `{name}`")).unwrap_or_default());
+    if cohort.dim() == dim { Ok(()) } else { Err(problem.hint(hint).into()) }
 }
 
 fn subfolder(run: &SavedRun) -> String {

@@ -1,7 +1,8 @@
 //! Finding input files, and writing output files.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -29,6 +30,12 @@ pub fn check_new(folder: &Path) -> Result<()> {
         return Err(Problem::in_file(folder, "is not empty").hint("name a new folder with --output").into());
     }
     check_writable(folder)
+}
+
+/// Whether it is a file that begins so, as a command's own output does.
+pub fn starts_with(path: &Path, header: &str) -> bool {
+    let mut start = vec![0; header.len()];
+    path.is_file() && fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == header.as_bytes()
 }
 
 pub fn write_all(folder: &Path, contents: Vec<File>) -> anyhow::Result<()> {

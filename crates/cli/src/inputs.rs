@@ -150,7 +150,8 @@ impl Resolver<'_> {
         }
 
         let mut parts = Vec::new();
-        for cohort in cohorts {
+        for mut cohort in cohorts {
+            self.args.images.apply(&mut cohort.spec)?;
             let mut resolved = resolve_rows(&spec, &source.document, &cohort.spec, self.overrides, &Registry)?;
             let is_unused = |(key, _): &(String, _)| resolved.unused.iter().any(|(other, _)| other == key);
             self.unused.get_or_insert_with(|| resolved.unused.clone()).retain(is_unused);

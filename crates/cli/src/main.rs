@@ -6,10 +6,13 @@ mod census;
 mod check;
 mod claims;
 mod cohort;
+mod compute;
 mod crew;
 mod ensemble;
+mod extract;
 mod files;
 mod forecast;
+mod heatmap;
 mod identity;
 mod inputs;
 mod limits;
@@ -24,6 +27,7 @@ mod queue;
 mod replay;
 mod run;
 mod runs;
+mod slides;
 mod sweep;
 mod table;
 mod task;
@@ -74,6 +78,8 @@ fn main() -> ExitCode {
         Command::Report(args) => output::report(&args),
         Command::Predict(args) => predict::predict(&args),
         Command::Export(args) => ensemble::export(&args),
+        Command::Heatmap(args) => heatmap::heatmap(&args),
+        Command::Extract(args) => extract::extract(&args),
         Command::Runs(args) => runs::runs(&args),
         Command::Schema { of } => {
             let schema = if of == Kind::Cohort { spec::cohort_schema() } else { spec::experiment_schema(&Registry) };

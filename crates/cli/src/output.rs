@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 use milbench_core::{
     problem::{self, Problem, Problems, count},
+    spec::Figure,
     store::{self, RunStore},
 };
 use milbench_report::{File, Results};
@@ -51,11 +52,23 @@ impl Destination {
     }
 }
 
-pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], record: Option<File>) -> Result<()> {
+/// The files that cannot be made from the store alone.
+#[derive(Default)]
+pub struct FromCohort {
+    pub record: Option<File>,
+    pub heatmaps: Vec<File>,
+}
+
+pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], FromCohort { record, heatmaps }: FromCohort) -> Result<()> {
     let Destination { results, plots } = destination;
     let manifest = Manifest { store: files::way(results, &store.0), parts: parts.into() };
     let (tables, figures) = rayon::join(|| milbench_report::tables(parts), || milbench_report::plots(parts));
-    let figures = figures?;
+    let mut figures = [figures?, heatmaps].concat();
+    // The page keeps the heatmaps of the command that had the cohort.
+    let drawn = format!("{}.svg", Figure::Heatmaps.name());
+    if parts[0].figures.contains(&Figure::Heatmaps) && figures.iter().all(|(name, _)| *name != drawn) {
+        figures.extend(std::fs::read(plots.join(&drawn)).ok().map(|svg| (drawn, svg)));
+    }
     let others = [milbench_report::page(parts, &figures), (MANIFEST.into(), store::to_json(&manifest))];
     let tables = tables?.into_iter().chain(record).chain(others);
     let mut optional_tables = milbench_report::optional_tables();
@@ -63,7 +76,7 @@ pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], rec
     replace(results, tables.collect(), optional_tables)?;
     // A store that is only read from cannot be cleared either.
     let _ = claims::note(store, results, &[]);
-    replace(plots, figures, milbench_report::optional_plots())?;
+    replace(plots, figures, milbench_report::optional_plots(parts))?;
     say!(
         "Wrote {}{}.",
         results.display(),
@@ -109,7 +122,7 @@ pub fn report(args: &ReportArgs) -> Result<ExitCode> {
     problems.or(())?;
     for (folder, store, parts) in &loaded {
         print(&milbench_report::text(parts));
-        write(&Destination::of_results(folder), store, parts, None)?;
+        write(&Destination::of_results(folder), store, parts, FromCohort::default())?;
     }
     let any_failed = loaded.iter().flat_map(|(.., parts)| parts).any(Results::any_failed);
     Ok(if any_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Read,
     path::Path,
     process::ExitCode,
     sync::atomic::{AtomicUsize, Ordering},
@@ -12,14 +11,14 @@ use anyhow::{Context, Result};
 use milbench_core::{
     atomic,
     problem::{self, Note, Problem, Problems, count, list, plain},
-    spec::{Allow, CohortSpec, Grouping, Scope, Text, Texts},
+    spec::{Allow, CohortSpec, Grouping, Override, Scope, Text, Texts},
     store,
     task::{Prediction, mean_predictions},
 };
 use milbench_data::{Cohort, Purpose};
 use milbench_nn::{
     Bags,
-    device::{self, Device},
+    device::Device,
 };
 use milbench_report::{External, PREDICTIONS_HEADER};
 use rayon::prelude::*;
@@ -30,7 +29,7 @@ use crate::{
     cohort::ChosenCohort,
     ensemble::{self, Ensemble},
     files,
-    limits::Limits,
+    compute,
     print,
     progress::Progress,
     say, table,
@@ -38,9 +37,6 @@ use crate::{
 
 /// Each epoch's model passes over a batch of bags, which should stay in memory meanwhile.
 const BATCH_BYTES: u64 = 256 << 20;
-/// What predicting a bag takes at most, in multiples of its size.
-const WORKING_COPIES: u64 = 16;
-const RUNS_ON_A_GPU: usize = 4;
 
 pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
     let (device, metrics_file) = (args.device.resolve()?[0], args.output.with_extension("metrics.csv"));
@@ -55,7 +51,7 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
     let store = store.as_deref().unwrap_or(scratch.path());
     let chosen = choose_cohort(args, &ensemble, store)?;
     let cohort = census::announced(&chosen.name, chosen.survey(Purpose::Prediction { dim: ensemble.dim }, store)?)?;
-    ensembles.iter().try_for_each(|ensemble| check_features(ensemble, &cohort))?;
+    ensembles.iter().try_for_each(|ensemble| ensemble::check_width(&cohort, &ensemble.method, ensemble.dim, ensemble.encoder.as_ref()))?;
 
     let (slides, has_labels) = (table::slides(&cohort), cohort.labelling.is_some());
     if reference.is_some() && !has_labels {
@@ -111,9 +107,7 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
 
 /// Only this command's own earlier output is replaced, and never a label table that was named by mistake.
 fn check_replaceable(path: &Path, header: &str) -> problem::Result<()> {
-    let mut start = Vec::new();
-    let is_read = fs::File::open(path).and_then(|file| file.take(header.len() as u64).read_to_end(&mut start)).is_ok();
-    if path.exists() && !(is_read && path.is_file() && (start.is_empty() || start == header.as_bytes())) {
+    if fs::metadata(path).is_ok_and(|about| about.len() > 0 || !about.is_file()) && !files::starts_with(path, header) {
         let problem = Problem::in_file(path, "exists, and is no earlier output of `milbench predict`");
         return Err(problem.hint("name another file with --output").into());
     }
@@ -142,13 +136,11 @@ fn choose_cohort(args: &PredictArgs, ensemble: &Ensemble, store: &Path) -> probl
     let data = DataArgs {
         features: args.features.clone(),
         labels: args.labels.clone(),
-        splits: None,
-        set: args.set.clone(),
-        store: None,
+        set: args.set.clone(), ..DataArgs::default()
     };
     let overrides = data.overrides()?;
-    let is_fixed = |change: &&_| {
-        ["bag", "standardize", "width", "positive"].iter().any(|key| milbench_core::spec::Override::sets(change, key))
+    let is_fixed = |change: &&Override| {
+        ["bag", "standardize", "width", "positive"].iter().any(|key| change.sets(key))
     };
     if let Some(change) = overrides.iter().find(|change| change.scope != Scope::Cohort || is_fixed(change)) {
         return Err(Problem::new(format!("{change}: that was settled when the models were trained")).into());
@@ -182,20 +174,6 @@ fn adopt(spec: &mut CohortSpec, Ensemble { task, covers, label_column, bag_of, .
     (spec.bag, spec.positive, spec.split.group, spec.split.files) = (*bag_of, None, Grouping::Patient, None);
     spec.split.test.clear();
     Ok(())
-}
-
-pub fn check_features(ensemble: &Ensemble, cohort: &Cohort) -> problem::Result<()> {
-    let problem = (cohort.dim() != ensemble.dim).then(|| {
-        let encoder = ensemble.encoder.as_ref().map(|name| format!(", `{name}`")).unwrap_or_default();
-        Problem::new(format!(
-            "these slides have {} features per patch, but {} was trained on {}",
-            cohort.dim(),
-            ensemble.method,
-            ensemble.dim
-        ))
-        .hint(format!("extract them with the encoder of {}{encoder}", ensemble.cohort))
-    });
-    Problems(problem.into_iter().collect()).or(())
 }
 
 /// Toolkits name one encoder differently, so this cannot be refused.
@@ -251,21 +229,14 @@ fn describe(ensemble: &Ensemble, most_epochs: usize) -> String {
 /// A thread takes one run and one batch of bags at a time.
 fn predictions(ensemble: &Ensemble, cohort: &Cohort, device: Device, epochs: usize) -> Result<Vec<Prediction>> {
     let bags = Vec::from_iter(cohort.slides.iter().map(|slide| (slide.id.clone(), slide.features.bag.clone())));
-    let (Limits { cores, memory }, sizes) = (Limits::find(), || bags.iter().map(|(_, bag)| bag.bytes()));
-    let fitting = memory / (WORKING_COPIES * sizes().max().unwrap_or(0) + 2 * BATCH_BYTES);
-    let threads = if device == Device::Cpu { cores.min(fitting.max(1) as usize) } else { RUNS_ON_A_GPU };
-    let batch_bytes = (sizes().sum::<u64>() / threads.div_ceil(ensemble.runs.len()) as u64).min(BATCH_BYTES);
+    let (pool, bytes) = (compute::pool(device, cohort)?, bags.iter().map(|(_, bag)| bag.bytes()).sum::<u64>());
+    let batch_bytes = (bytes / pool.current_num_threads().div_ceil(ensemble.runs.len()) as u64).min(BATCH_BYTES);
     let mut filled = 0;
     let batches = Vec::from_iter(bags.split_inclusive(|(_, bag)| {
         filled = if filled >= batch_bytes { 0 } else { filled } + bag.bytes();
         filled >= batch_bytes
     }));
 
-    device::prepare_process(1);
-    let pool = rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .start_handler(move |_| device::prepare_thread(device))
-        .build()?;
     let jobs = Vec::from_iter(batches.iter().flat_map(|&batch| ensemble.runs.iter().map(move |run| (batch, run))));
     let (progress, done) = (Progress::new("Predicting"), AtomicUsize::new(0));
     let each = jobs.par_iter().with_max_len(1).map(|&(batch, run)| {

@@ -22,25 +22,25 @@ use crate::{
 
 const LIMIT_MB: u64 = 256;
 
-fn read(path: &Path) -> Option<Value> {
+fn parse(path: &Path) -> Option<Value> {
     serde_json::from_slice(&read_bytes(path, LIMIT_MB).ok()?).ok()
 }
 
 /// A spec may be JSON too, but has no checksums.
 pub fn is_record(spec: &str) -> bool {
-    spec.ends_with(".json") && read(spec.as_ref()).is_some_and(|record| record["blake3"].is_object())
+    spec.ends_with(".json") && parse(spec.as_ref()).is_some_and(|record| record["blake3"].is_object())
 }
 
-pub fn inputs(args: &RunArgs) -> Result<Inputs> {
-    let path = PathBuf::from(&args.spec);
-    let refuse = |reason: String| Problem::in_file(&path, reason);
-    if !args.dataset.is_empty() || !args.data.set.is_empty() {
-        let hint = "to change it, run its spec; data that have moved are named with --features, --labels and --splits";
-        return Err(refuse("is run as it was, so --set and --dataset do not apply".into()).hint(hint).into());
-    }
-    let record = read(&path).unwrap_or_default();
+fn home_of(path: &Path) -> PathBuf {
+    absolute(path).parent().map(Path::to_owned).unwrap_or_default()
+}
+
+/// With paths that can be opened.
+pub fn read(path: &Path, store: &Path) -> Result<Provenance> {
+    let refuse = |reason: String| Problem::in_file(path, reason);
+    let record = parse(path).ok_or_else(|| refuse("is missing or damaged".into()))?;
     if record["format"] != FORMAT {
-        return Err(refuse(format!("is of format {}, and only {FORMAT} can be run", record["format"])).into());
+        return Err(refuse(format!("is of format {}, and only {FORMAT} can be used; repeat the command that wrote it", record["format"])).into());
     }
     let mut record: Provenance =
         serde_json::from_value(record).map_err(|error| refuse(format!("is damaged: {error}")))?;
@@ -55,19 +55,31 @@ pub fn inputs(args: &RunArgs) -> Result<Inputs> {
     for variant in rows.iter().flat_map(|row| &row.variants) {
         milbench_nn::models::check(&variant.settings).map_err(|fault| fault.at(path.display()))?;
     }
+    let home = home_of(path);
+    let imports = record.methods.iter_mut().filter_map(|row| Some(row.predictions.as_mut()?.file_mut()));
+    for file in record.cohort.paths_mut().into_iter().map(|(_, file)| file).chain(imports) {
+        *file = match file.strip_prefix(BUILT_IN) {
+            Ok(bundled) => Home::BuiltIn(PathBuf::new()).locate(bundled, store)?,
+            Err(_) => absolute(&home.join(&file)),
+        };
+    }
+    Ok(record)
+}
+
+pub fn inputs(args: &RunArgs) -> Result<Inputs> {
+    let path = PathBuf::from(&args.spec);
+    let refuse = |reason: String| Problem::in_file(&path, reason);
+    if !args.dataset.is_empty() || !args.data.set.is_empty() {
+        let hint = "to change it, run its spec; data that have moved are named with --features, --labels and --splits";
+        return Err(refuse("is run as it was, so --set and --dataset do not apply".into()).hint(hint).into());
+    }
+    let (mut record, home) = (read(&path, &args.store())?, home_of(&path));
     if record.milbench != env!("CARGO_PKG_VERSION") {
         say!("{} is of milbench {}, so the last digits may differ.", path.display(), record.milbench);
     }
 
-    let home = absolute(&path).parent().map(Path::to_owned).unwrap_or_default();
-    let imports = record.methods.iter_mut().filter_map(|row| Some(row.predictions.as_mut()?.file_mut()));
-    for file in record.cohort.paths_mut().into_iter().map(|(_, file)| file).chain(imports) {
-        *file = match file.strip_prefix(BUILT_IN) {
-            Ok(bundled) => Home::BuiltIn(PathBuf::new()).locate(bundled, &args.store())?,
-            Err(_) => absolute(&home.join(&file)),
-        };
-    }
     args.data.replace_paths(&mut record.cohort);
+    args.images.apply(&mut record.cohort)?;
 
     let own = home.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let is_in_place = home.parent().is_some_and(|parent| parent.ends_with(&record.experiment));

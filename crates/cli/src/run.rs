@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::Path, process::ExitCode, time::Instant};
 use anyhow::Result;
 use milbench_core::{
     problem::{self, Problems},
+    spec::Figure,
     store::RunStore,
 };
 use milbench_data::{Cohort, Purpose};
@@ -15,8 +16,9 @@ use crate::{
     args::RunArgs,
     census, claims, files,
     forecast::Forecast,
+    heatmap,
     inputs::Inputs,
-    output::{self, Destination},
+    output::{self, Destination, FromCohort},
     plan::Plan,
     print,
     progress::duration,
@@ -35,7 +37,12 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let cohorts = survey(&inputs, &store)?;
     let plans = cohorts.iter().map(|(place, cohort)| Plan::new(&inputs, *place, cohort, &store, args.with_weights));
     let plans = plans.collect::<problem::Result<Vec<_>>>()?;
-    plans.iter().try_for_each(|plan| replay::check(inputs.expected.as_ref(), plan))?;
+    for plan in &plans {
+        replay::check(inputs.expected.as_ref(), plan)?;
+        for (.., table) in plan.tables.iter().filter(|(.., table)| table.figures.contains(&Figure::Heatmaps)) {
+            heatmap::figure::choose(table, plan.cohort, &heatmap::scenes::Scenery::new(&plan.chosen.spec)?)?;
+        }
+    }
     if args.dry_run {
         for mut forecast in plans.iter().map(|plan| Forecast::new(plan, &store)) {
             print(&format!("{}{}\n\n", forecast.by_row(), forecast.summary()));
@@ -59,24 +66,27 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
             sweep.fill(&mut table, experiment.spec.timing, args.retime)?;
             any_failed |= table.any_failed();
             let record = provenance::file(plan, experiment, part, &table, &args.out(), &store);
+            let heatmaps = table.figures.contains(&Figure::Heatmaps).then(|| heatmap::figure::draw(&table, plan.cohort, &plan.chosen.spec, &store, devices[0]));
+            let (heatmaps, undrawn) = heatmaps.transpose().map_or_else(|error| (None, Some(error)), |files| (files, None));
+            any_failed |= undrawn.inspect(|error| say!("error: {error:#}")).is_some();
             let deliver = |folder: &Path, parts: &[Results], record| {
                 if parts.len() == experiment.parts.len() {
                     print(&milbench_report::text(parts));
                 }
                 output::write(&Destination::under(&args.out(), folder), &store, parts, record)
             };
-            deliver(&part.folder, std::slice::from_ref(&table), Some(record))?;
+            deliver(&part.folder, std::slice::from_ref(&table), FromCohort { record: Some(record), heatmaps: heatmaps.unwrap_or_default() })?;
 
             // The table that spans the cohorts follows the last of them.
             let Some(folder) = &experiment.joint_folder else { continue };
             let parts: &mut BTreeMap<_, Results> = &mut finished[*index];
             parts.insert(experiment.parts.iter().position(|other| other.cohort == part.cohort), table);
             if parts.len() == experiment.parts.len() {
-                deliver(folder, &Vec::from_iter(std::mem::take(parts).into_values()), None)?;
+                deliver(folder, &Vec::from_iter(std::mem::take(parts).into_values()), FromCohort::default())?;
             }
         }
     }
-    let again = if any_failed { " Some runs failed; the same command tries them again." } else { "" };
+    let again = if any_failed { " Something failed; the same command tries it again." } else { "" };
     say!("Done after {}.{again}", duration(start.elapsed().as_secs_f64()));
     Ok(if any_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

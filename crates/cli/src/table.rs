@@ -21,7 +21,7 @@ pub fn slides(cohort: &Cohort) -> Vec<Slide> {
         patient: slide.patient.clone(),
         label: slide.label,
         person: Some(person),
-        parts: slide.named_checksums(),
+        parts: slide.pieces().map(|(name, features)| (name.to_owned(), features.bag.checksum.clone())).collect(),
     });
     slides.collect()
 }

@@ -24,8 +24,8 @@ pub struct Slide<F = Features> {
     pub site: Option<String>,
     pub label: Label,
     pub(crate) in_fixed_test: bool,
-    /// Of a patient's slides' features.
-    pub(crate) part_checksums: Vec<String>,
+    /// Those of each part, if they were merged.
+    pub(crate) merged: Vec<Features>,
     /// Its row of the label table.
     pub(crate) cells: Vec<String>,
     pub features: F,
@@ -83,7 +83,7 @@ impl<F> Slide<F> {
     }
 
     pub(crate) fn with<G>(self, features: impl FnOnce(F) -> G) -> Slide<G> {
-        let Self { id, parts, patient, site, label, in_fixed_test, part_checksums, cells, .. } = self;
+        let Self { id, parts, patient, site, label, in_fixed_test, merged, cells, .. } = self;
         Slide {
             id,
             parts,
@@ -91,18 +91,15 @@ impl<F> Slide<F> {
             site,
             label,
             in_fixed_test,
-            part_checksums,
-            cells,
-            features: features(self.features),
+            merged, cells, features: features(self.features),
         }
     }
 }
 
 impl Slide {
-    /// Each of its parts' name, and the checksum of that one's features.
-    pub fn named_checksums(&self) -> Vec<(String, String)> {
-        let checksums = self.part_checksums.iter().chain([&self.features.bag.checksum]);
-        self.parts.iter().cloned().zip(checksums.cloned()).collect()
+    /// Each part's name and features, in the order of the bag's rows.
+    pub fn pieces(&self) -> impl Iterator<Item = (&str, &Features)> {
+        self.parts.iter().map(String::as_str).zip(self.merged.iter().chain([&self.features]))
     }
 }
 

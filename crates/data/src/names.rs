@@ -7,7 +7,7 @@ use crate::{
     values::{value_key, without_zero_decimals},
 };
 
-const IMAGE_EXTENSIONS: &[&str] = &["svs", "tif", "tiff", "ndpi", "mrxs", "scn", "bif", "vms", "czi", "isyntax"];
+pub const IMAGE_EXTENSIONS: &[&str] = &["svs", "tif", "tiff", "ndpi", "mrxs", "scn", "bif", "vms", "vmu", "svslide", "czi", "isyntax"];
 
 /// A name less its extension. Only known extensions go, because slide names have dots of their own.
 pub fn slide_id(mut name: &str) -> &str {

@@ -28,6 +28,11 @@ pub trait MilModel {
     /// The logits of [`Self::encode`] and [`Self::classify`], and one non-negative score per patch, summing to 1.
     fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor);
 
+    /// Such scores for each slot, `[slots, patches]`, if the model has slots.
+    fn slot_scores(&self, _bag: &Bag, _pass: &mut Pass) -> Option<Tensor> {
+        None
+    }
+
     /// Whether those scores are a learned attention, whose spread is then recorded in each epoch.
     fn has_attention(&self) -> bool {
         true

@@ -100,6 +100,10 @@ impl Network {
         self.on(bag, |bag| self.model.explain(bag, pass))
     }
 
+    pub fn slot_scores<'a>(&self, bag: impl Into<Bag<'a>>, pass: &mut Pass) -> Option<Tensor> {
+        self.on(bag, |bag| self.model.slot_scores(bag, pass))
+    }
+
     pub fn has_attention(&self) -> bool {
         self.model.has_attention()
     }

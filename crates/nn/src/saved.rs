@@ -23,6 +23,15 @@ pub struct SavedRun {
     pub folder: PathBuf,
 }
 
+/// What one model makes of one whole bag.
+pub struct Explained {
+    pub epoch: u32,
+    pub prediction: Prediction,
+    pub scores: Vec<f32>,
+    /// For each slot, if it has any.
+    pub slots: Vec<Vec<f32>>,
+}
+
 impl SavedRun {
     pub fn new(settings: &Settings, seed: u64, fold: usize, folder: &RunFolder) -> Self {
         Self { settings: settings.clone(), seed, fold, folder: folder.0.clone() }
@@ -40,11 +49,19 @@ impl SavedRun {
 
     /// The mean over its best `epochs`, for every bag. A slide that it was tested on gets the probabilities of that test.
     pub fn predict(&self, task: &Classification, bags: &Bags, epochs: usize) -> Result<Vec<Prediction>> {
-        let each = self.each_epoch(task, bags, epochs, |trainer| match self.settings.monte_carlo() {
+        let each = self.each_epoch(task, bags, epochs, |trainer, _| match self.settings.monte_carlo() {
             Some(mc) => trainer.predict_sampled(&trainer.run.test, mc),
             None => Ok(trainer.predict(&trainer.run.test, false)?.0),
         })?;
         Ok(mean_predictions(&each))
+    }
+
+    /// By its best epoch, for the first bag.
+    pub fn explain(&self, task: &Classification, bags: &Bags) -> Result<Explained> {
+        let mut each = self.each_epoch(task, bags, 1, |trainer, epoch| {
+            trainer.explain(0).map(|(prediction, scores, slots)| Explained { epoch, prediction, scores, slots })
+        })?;
+        Ok(each.remove(0))
     }
 
     fn each_epoch<T>(
@@ -52,7 +69,7 @@ impl SavedRun {
         task: &Classification,
         bags: &Bags,
         epochs: usize,
-        work: impl Fn(&Trainer) -> Result<T>,
+        work: impl Fn(&Trainer, u32) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (Self { settings, seed, fold, folder }, task) = (self.clone(), task.clone());
         let run = RunSpec {
@@ -73,7 +90,7 @@ impl SavedRun {
             .with_context(|| damaged(folder.weights()))?;
         let at = |epoch: &crate::weights::Selected| {
             parameters.restore(&epoch.weights);
-            work(&trainer)
+            work(&trainer, epoch.epoch)
         };
         trained.selected.iter().take(epochs).map(at).collect()
     }

@@ -9,6 +9,7 @@ mod external;
 mod grid;
 mod html;
 mod latex;
+pub mod maps;
 mod methods;
 mod notes;
 mod plots;
@@ -26,8 +27,8 @@ pub use external::{External, PREDICTIONS_HEADER};
 pub use grid::Grid;
 use grid::Section;
 use milbench_core::spec::Figure;
-pub use notes::class_counts;
-pub use plots::plots;
+pub use notes::{class_counts, title, warnings};
+pub use plots::{figure_files, plots};
 use rayon::prelude::*;
 pub use results::{Imported, Outcome, Results, RowResults, Slide, Source, Trial, VariantResults};
 pub use tensorboard::EventFile;
@@ -91,7 +92,8 @@ pub fn optional_tables() -> Vec<String> {
     OF_ONE_COHORT.iter().map(|&(name, _)| name).chain([PUBLISHED]).map(String::from).collect()
 }
 
-/// The same for plots.
-pub fn optional_plots() -> Vec<String> {
-    Figure::ALL.iter().flat_map(|figure| plots::FORMATS.map(|format| format!("{}.{format}", figure.name()))).collect()
+/// The same for plots. Heatmaps need the cohort's files, so those of an earlier command stay for as long as they are wanted.
+pub fn optional_plots(parts: &[Results]) -> Vec<String> {
+    let figures = Figure::ALL.iter().filter(|&figure| *figure != Figure::Heatmaps || !parts[0].figures.contains(figure));
+    figures.flat_map(|figure| plots::FORMATS.map(|format| format!("{}.{format}", figure.name()))).collect()
 }

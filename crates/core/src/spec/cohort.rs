@@ -34,6 +34,12 @@ pub struct CohortSpec {
     pub features: PathBuf,
     /// Without them, the labels are those inside the feature file.
     pub labels: Option<LabelFiles>,
+    /// For heatmaps: a folder of the slides' images, and one of their outlines from ASAP or QuPath.
+    pub slides: Option<PathBuf>,
+    pub annotations: Option<PathBuf>,
+    /// The classes of outlines that mark a lesion, if they have no usual name.
+    #[serde(default)]
+    pub lesion: Vec<Text>,
     #[serde(default)]
     pub columns: Columns,
     #[serde(default)]
@@ -65,6 +71,7 @@ pub struct CohortSpec {
 
 impl CohortSpec {
     pub(super) const KEYS: &[&str] = &[
+        "lesion",
         "columns",
         "derive",
         "where",
@@ -116,6 +123,8 @@ impl CohortSpec {
         let mut paths = vec![("features", &mut self.features)];
         paths.extend(labels.into_iter().map(|path| ("labels", path)));
         paths.extend(self.split.files.as_mut().map(|path| ("split.files", path)));
+        paths.extend(self.slides.as_mut().map(|path| ("slides", path)));
+        paths.extend(self.annotations.as_mut().map(|path| ("annotations", path)));
         if let Some(Exclude::File(path)) = &mut self.exclude {
             paths.push(("exclude", path));
         }

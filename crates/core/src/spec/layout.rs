@@ -21,6 +21,8 @@ pub struct TableLayout {
     pub correlate: Option<[Metric; 2]>,
     /// Columns of the label table, for whose every value the results are also given. Else the site, if there is one.
     pub by: Option<Vec<Text>>,
+    /// Those of the figure `heatmaps`. Else the first three test slides with outlines.
+    pub slides: Vec<Text>,
     /// The paper's table of this number is set beside the results, on the paper's cohorts.
     pub published: Option<u32>,
 }
@@ -34,6 +36,7 @@ impl Default for TableLayout {
             rules: Vec::new(),
             correlate: None,
             by: None,
+            slides: Vec::new(),
             published: None,
         }
     }
@@ -60,11 +63,13 @@ pub enum Figure {
     Roc,
     /// Each row's accuracy against its confidence.
     Reliability,
+    /// A few test slides with their outlines, and each row's patch scores on them.
+    Heatmaps,
 }
 
 impl Figure {
-    pub const ALL: [Self; 6] =
-        [Self::Folds, Self::Ablation, Self::Training, Self::Forest, Self::Roc, Self::Reliability];
+    pub const ALL: [Self; 7] =
+        [Self::Folds, Self::Ablation, Self::Training, Self::Forest, Self::Roc, Self::Reliability, Self::Heatmaps];
 
     /// Its files' name.
     pub fn name(self) -> &'static str {
@@ -75,6 +80,7 @@ impl Figure {
             Self::Forest => "forest",
             Self::Roc => "roc",
             Self::Reliability => "reliability",
+            Self::Heatmaps => "heatmaps",
         }
     }
 }

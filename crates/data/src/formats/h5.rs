@@ -69,7 +69,9 @@ fn slide(file: &H5File, name: &str, group: &Group) -> Result<Bag> {
     if let Some(tiles) = &mut bag.tiles {
         measure(tiles, &attribute, name.is_empty() && features_key == Some("feats"));
     }
-    Ok(Bag { encoder: attribute("encoder").or_else(|| attribute("extractor")), label: attribute("label"), ..bag })
+    let weights = attribute("encoder_checksum").map(|checksum| format!(" ({checksum})")).unwrap_or_default();
+    let encoder = attribute("encoder").or_else(|| attribute("extractor")).map(|name| name + &weights);
+    Ok(Bag { encoder, label: attribute("label"), ..bag })
 }
 
 /// A string, or the first number.

@@ -56,6 +56,19 @@ impl Tiles {
         Ok(Some(Self::at(read(x, count)?.into_iter().zip(read(y, count)?).map(Into::into).collect())))
     }
 
+    /// The commonest distance between neighbours in a row or a column. Separate pieces of tissue may each have their own grid.
+    pub fn spacing(&self) -> Option<f64> {
+        let mut gaps = Vec::new();
+        for (along, across) in [(0, 1), (1, 0)] {
+            let mut places = self.positions.clone();
+            places.sort_by(|a, b| a[across].total_cmp(&b[across]).then(a[along].total_cmp(&b[along])));
+            let neighbours = places.windows(2).filter(|pair| pair[0][across] == pair[1][across]);
+            gaps.extend(neighbours.map(|pair| ((pair[1][along] - pair[0][along]) * 100.0).round() / 100.0).filter(|&gap| gap > 0.0));
+        }
+        gaps.sort_by(|a, b| b.total_cmp(a));
+        gaps.chunk_by(|a, b| a == b).max_by_key(|equal| equal.len()).map(|equal| equal[0])
+    }
+
     /// The least distance between two columns or two rows of tiles.
     pub(super) fn step(&self) -> Option<f64> {
         let along = |axis: usize| {

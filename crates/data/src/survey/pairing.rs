@@ -59,7 +59,7 @@ pub fn pair<'a>(
         site: found.row.site.clone(),
         label: found.row.label,
         in_fixed_test: found.row.in_fixed_test,
-        part_checksums: Vec::new(),
+        merged: Vec::new(),
         cells: found.row.cells.clone(),
         features: found.entries.iter().map(|&index| &entries[index]).collect(),
     };

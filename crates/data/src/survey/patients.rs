@@ -83,9 +83,8 @@ pub fn merge(slides: Vec<Candidate>, labels: &Labels, store: &FeatureStore, find
     let joined = findings.problems.collect(joined.map_err(Into::into)).unwrap_or_else(|| vec![None; patients.len()]);
     let merge = |(slides, features): (Vec<Candidate>, _)| {
         let parts = slides.iter().map(|slide| slide.id.clone()).collect();
-        let part_checksums =
-            slides.iter().filter_map(|slide| Some(slide.features.as_ref()?.bag.checksum.clone())).collect();
-        let mut merged = Slide { id: slides[0].patient.clone(), parts, part_checksums, features, ..slides[0].clone() };
+        let merged = slides.iter().filter_map(|slide| slide.features.clone()).collect();
+        let mut merged = Slide { id: slides[0].patient.clone(), parts, merged, features, ..slides[0].clone() };
         slides[1..].iter().for_each(|slide| merge_cells(&mut merged.cells, &slide.cells));
         merged
     };

@@ -6,6 +6,7 @@
 mod attention;
 mod conv;
 mod elementwise;
+mod filters;
 mod gemm;
 mod lanes;
 mod matrix;
@@ -17,17 +18,20 @@ mod row;
 mod scorers;
 mod threads;
 mod tile;
+mod winograd;
 
 use std::sync::LazyLock;
 
 pub use attention::{attention, blended_attention};
 pub use conv::depthwise_conv;
 pub use elementwise::{dropout, group_means, silu_gate, top_rows};
+pub use filters::{Finish, as_panels, convolve, max_pool};
 pub use norm::layer_norm;
 pub use products::{linears, matmul};
 pub use scorers::{gated_pool, probe_pool};
 use tch::Tensor;
 pub use threads::start as start_threads;
+pub use winograd::{convolve_3x3, transformed_panels};
 
 pub fn are_available() -> bool {
     static AVAILABLE: LazyLock<bool> = LazyLock::new(|| {

@@ -187,6 +187,10 @@ impl MilModel for SlotMil {
         (self.classify(&slots, pass), attention.mean_dim(0, false, None))
     }
 
+    fn slot_scores(&self, bag: &Bag, pass: &mut Pass) -> Option<Tensor> {
+        Some(self.slots(bag, pass).1.unflatten(0, [self.heads, -1]).mean_dim(0, false, None))
+    }
+
     fn macs(&self, patches: i64) -> i64 {
         let slots = self.pool.points();
         self.pool.macs(patches) + self.norm_ff.macs(slots) + self.ff.macs(slots) + self.head.macs(slots)

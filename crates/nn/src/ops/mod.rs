@@ -5,6 +5,7 @@
 
 mod attention;
 mod counting;
+mod images;
 mod pool;
 mod precision;
 mod products;
@@ -15,6 +16,7 @@ mod tests;
 pub use attention::{attention, attention_weights, blended_attention, merge_heads, split_heads};
 pub(crate) use counting::charged;
 pub use counting::{NORM_MACS, count_macs};
+pub use images::{Filter, channels_first, max_pool};
 pub use pool::{Gate, LEAST_SHARE, Pooled, Pooling, gated_pool, probe_pool};
 pub use precision::{in_precision, precision, rounds};
 pub use products::{Affine, add_matmul, depthwise_conv, linear, linears, matmul};

@@ -30,6 +30,7 @@ unsafe extern "C" {
     fn milbench_drop_sink(sink: *mut c_void);
     fn milbench_backward(loss: *const C_tensor, receiver: *mut c_void) -> Thrown;
     safe fn milbench_turn_cudnn_off();
+    safe fn milbench_keep_cudnn_exact();
     safe fn milbench_take_stream(gpu: c_int) -> Thrown;
     safe fn milbench_wait_for_stream(gpu: c_int) -> Thrown;
     safe fn milbench_free_gpu_bytes(gpu: c_int, bytes: &mut usize) -> Thrown;
@@ -177,6 +178,11 @@ unsafe extern "C" fn milbench_receive(receiver: *mut Receiver, parameter: usize,
 /// For convolutions and for attention, which has a switch of its own.
 pub fn turn_cudnn_off() {
     milbench_turn_cudnn_off();
+}
+
+/// By default it rounds convolutions to TF32.
+pub fn keep_cudnn_exact() {
+    milbench_keep_cudnn_exact();
 }
 
 /// Gives this thread a stream, from a pool of 32, so that its kernels run beside those of other threads.

@@ -149,6 +149,8 @@ void milbench_turn_cudnn_off() {
   at::globalContext().setSDPUseCuDNN(false);
 }
 
+void milbench_keep_cudnn_exact() { at::globalContext().setAllowTF32CuDNN(false); }
+
 const char* milbench_take_stream(int gpu) {
   return guarded([&] {
     c10::Device device(c10::kCUDA, gpu);

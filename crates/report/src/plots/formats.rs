@@ -19,11 +19,19 @@ const PNG_SCALE: f32 = 2.0;
 /// CSS has 96 pixels to the inch, and PDF 72 points.
 const POINTS_PER_PIXEL: f32 = 0.75;
 
-pub fn render(svg: &str) -> Result<[Vec<u8>; 3]> {
+fn parse(svg: &str) -> Result<usvg::Tree> {
     let mut options = usvg::Options::default();
     options.fontdb_mut().load_font_data(dejavu::sans::regular().to_vec());
-    let tree = usvg::Tree::from_str(svg, &options)?;
+    Ok(usvg::Tree::from_str(svg, &options)?)
+}
+
+pub fn render(svg: &str) -> Result<[Vec<u8>; 3]> {
+    let tree = parse(svg)?;
     Ok([with_font(svg)?.into(), pdf(&tree)?, png(&tree)?])
+}
+
+pub fn png_alone(svg: &str) -> Result<Vec<u8>> {
+    png(&parse(svg)?)
 }
 
 /// Text stays text, and the file carries the glyphs that it uses.

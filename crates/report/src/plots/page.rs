@@ -61,15 +61,18 @@ pub fn text_width(text: &str, size: i32) -> i32 {
 pub fn draw(
     parts: &[Results],
     remarks: Vec<String>,
-    (width, height): (i32, i32),
+    size: (i32, i32),
     body: impl FnOnce(&Area) -> Result<()>,
 ) -> Result<String> {
-    let lines: Vec<String> =
-        notes::warnings(parts).iter().chain(&remarks).flat_map(|line| wrap(line, width - 2 * MARGIN)).collect();
+    titled(&notes::title(parts), [notes::warnings(parts), remarks].concat(), size, body)
+}
+
+pub fn titled(title: &str, remarks: Vec<String>, (width, height): (i32, i32), body: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
+    let lines: Vec<String> = remarks.iter().flat_map(|line| wrap(line, width - 2 * MARGIN)).collect();
     let (top, mut svg) = (px(46) + LINE_HEIGHT * lines.len() as i32, String::new());
     let page = SVGBackend::with_string(&mut svg, (width as u32, (top + height) as u32)).into_drawing_area();
     page.fill(&WHITE)?;
-    page.draw_text(&plain(&notes::title(parts)), &style(22), (MARGIN, px(22)))?;
+    page.draw_text(&plain(title), &style(22), (MARGIN, px(22)))?;
     for (index, line) in (0..).zip(&lines) {
         page.draw_text(line, &style(14).color(&MUTED), (MARGIN, px(48) + index * LINE_HEIGHT))?;
     }

@@ -1,6 +1,9 @@
 //! The command line.
 
-use std::path::PathBuf;
+mod models;
+mod slides;
+
+use std::{path::PathBuf, str::FromStr};
 
 use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
 use milbench_core::{
@@ -9,6 +12,10 @@ use milbench_core::{
 };
 use milbench_nn::device::Request;
 
+pub use self::{
+    models::{ExportArgs, ModelArgs, PredictArgs},
+    slides::{ExtractArgs, HeatmapArgs, ImageArgs, ScaleArg, TissueArg},
+};
 use crate::builtin::Kind;
 
 /// Compare multiple-instance learning methods on whole-slide features, under one protocol.
@@ -44,6 +51,12 @@ pub enum Command {
     Predict(Box<PredictArgs>),
     /// Copy a method's selected models to a folder, from which `predict` works without the store.
     Export(ExportArgs),
+    /// Draw where a method looked on each test slide, from a fold that did not train on it.
+    #[command(after_help = "Example:\n  milbench heatmap results/table4/lung --method Slot-MIL --slides slides/ --output maps/")]
+    Heatmap(Box<HeatmapArgs>),
+    /// Cut slides into tiles and encode them: a feature file for each slide. An interrupted command carries on.
+    #[command(after_help = "Example:\n  milbench extract slides/ --encoder resnet18 --output feats/")]
+    Extract(Box<ExtractArgs>),
     /// List the stored runs and their size, or clear them.
     Runs(RunsArgs),
     /// Print the JSON schema of a kind of spec, for an editor's completion.
@@ -65,6 +78,8 @@ pub struct RunArgs {
     pub dataset: Vec<String>,
     #[command(flatten)]
     pub data: DataArgs,
+    #[command(flatten)]
+    pub images: ImageArgs,
     /// Run only this method, by its name in the table. May be repeated.
     #[arg(long, value_name = "METHOD")]
     pub only: Vec<String>,
@@ -95,61 +110,6 @@ pub struct RunArgs {
     /// Also train the stored runs whose weights were cleared, which `predict` needs and tables do not.
     #[arg(long)]
     pub with_weights: bool,
-}
-
-#[derive(clap::Args)]
-pub struct ModelArgs {
-    /// A folder that `run` or `export` has written.
-    pub results: PathBuf,
-    /// The row's name in the table. It may be left out if there is only one.
-    #[arg(long, value_name = "NAME")]
-    pub method: Option<String>,
-}
-
-#[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("slides").args(["features", "dataset"]).required(true).multiple(true))]
-pub struct PredictArgs {
-    #[command(flatten)]
-    pub model: ModelArgs,
-    /// The slides as a cohort: a YAML file or a built-in name. Its `split` plays no part.
-    #[arg(long, value_name = "COHORT")]
-    pub dataset: Option<String>,
-    /// One slide's feature file, a folder of them, or one file with all.
-    #[arg(long, value_name = "PATH")]
-    pub features: Option<PathBuf>,
-    /// A label table, as for `run`. Its slides are then the ones that are predicted, and they are scored.
-    #[arg(long, value_name = "FILE")]
-    pub labels: Vec<PathBuf>,
-    /// Change how the slides are read, as in columns.label=grade or 'allow=[leaks]'. May be repeated.
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub set: Vec<String>,
-    /// The predictions. Any metrics go beside them, in FILE.metrics.csv.
-    #[arg(long, value_name = "FILE.csv")]
-    pub output: PathBuf,
-    /// Another row, or another exported folder, to test the method against. Slides that either saw in training are left out.
-    #[arg(long, value_name = "NAME")]
-    pub reference: Option<String>,
-    /// Use only each run's N best epochs, which is faster [default: all that were selected].
-    #[arg(long, value_name = "N", value_parser = one_to_1024())]
-    pub epochs: Option<usize>,
-    /// auto, cpu, cuda, or a GPU by number as in cuda:1.
-    #[arg(long, default_value = "auto")]
-    pub device: Request,
-    /// The store that has the runs, and that keeps the converted features [default: that of the results].
-    #[arg(long, value_name = "DIR")]
-    pub store: Option<PathBuf>,
-}
-
-#[derive(clap::Args)]
-pub struct ExportArgs {
-    #[command(flatten)]
-    pub model: ModelArgs,
-    /// A new or empty folder.
-    #[arg(long, value_name = "DIR")]
-    pub output: PathBuf,
-    /// The store that has the runs [default: the one that the results were written from].
-    #[arg(long, value_name = "DIR")]
-    pub store: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -203,7 +163,7 @@ pub struct ClearArgs {
 }
 
 /// Where a cohort's data are, and what to change.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct DataArgs {
     /// A folder with a feature file for each slide, or one file with all. It makes a new cohort, or changes the named one.
     #[arg(long, value_name = "PATH")]
@@ -278,6 +238,29 @@ impl DataArgs {
 impl CohortArgs {
     pub fn store(&self) -> PathBuf {
         self.data.store.clone().unwrap_or_else(|| "runs".into())
+    }
+}
+
+/// One of several equal parts of the work.
+#[derive(Clone, Copy)]
+pub struct Shard {
+    /// From 1.
+    pub number: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    pub fn has(self, place: usize) -> bool {
+        place % self.count + 1 == self.number
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        let parts = text.split_once('/').and_then(|(number, count)| Some(Self { number: number.trim().parse().ok()?, count: count.trim().parse().ok()? }));
+        parts.filter(|shard| (1..=shard.count).contains(&shard.number)).ok_or("expected I/N, with I from 1 to N")
     }
 }
 

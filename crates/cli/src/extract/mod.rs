@@ -1,0 +1,147 @@
+//! `milbench extract`: from slides to a feature file each.
+
+mod conveyor;
+mod encoder;
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Instant,
+};
+
+use anyhow::Result;
+use conveyor::Conveyor;
+use milbench_core::{
+    atomic,
+    problem::{self, Problem, Problems, count, plain},
+};
+use milbench_data::{FeatureFile, IMAGE_EXTENSIONS};
+use milbench_report::with_commas;
+use milbench_slide::Scale;
+use rayon::prelude::*;
+
+use crate::{
+    BAD_INPUT,
+    args::{ExtractArgs, TissueArg},
+    files,
+    progress::duration,
+    say, slides,
+};
+
+/// The attribute that says how a file was made, and the one that tells a slide from an earlier download of it.
+const RECIPE: &str = "extraction";
+const SOURCE: &str = "source";
+
+pub struct Job {
+    slide: PathBuf,
+    name: String,
+    bytes: u64,
+    features: PathBuf,
+}
+
+impl Job {
+    fn source(&self) -> String {
+        format!("{} bytes", self.bytes)
+    }
+}
+
+impl ExtractArgs {
+    fn scale(&self) -> Scale {
+        self.level.map_or(Scale::Magnification(self.magnification), Scale::Level)
+    }
+
+    /// With `assumed_mpp` for a slide that records no resolution.
+    fn recipe(&self, encoder: &encoder::Chosen, assumed_mpp: Option<f64>) -> String {
+        let scale = self.level.map_or(format!("{}×", self.magnification), |level| format!("level {level}"));
+        let tissue = if self.tissue == TissueArg::Auto { "tissue" } else { "all" };
+        let assumed = assumed_mpp.map(|mpp| format!(", assuming {mpp} µm")).unwrap_or_default();
+        format!("weights {}, {} px at {scale}, {tissue} tiles{assumed}", encoder.checksum, self.tile)
+    }
+}
+
+pub fn extract(args: &ExtractArgs) -> Result<ExitCode> {
+    let (start, device) = (Instant::now(), args.device.resolve()?[0]);
+    let (mut jobs, library) = (jobs(args)?, slides::openslide()?);
+    if let Some(shard) = args.shard {
+        jobs = jobs.into_iter().enumerate().filter(|&(place, _)| shard.has(place)).map(|(_, job)| job).collect();
+    }
+    files::check_writable(&args.output)?;
+    let (encoder, all) = (encoder::choose(args, device)?, jobs.len());
+    let jobs = unfinished(jobs, args, &encoder)?;
+    atomic::remove_drafts(&args.output, atomic::ABANDONED_AFTER);
+    say!("{}: {} to extract with {} on {device}, {} done before.", count(all, "slide"), jobs.len(), plain(&encoder.name), all - jobs.len());
+
+    let outcomes = Conveyor::new(args, &library, &encoder, device).run(&jobs);
+    let failed = jobs.iter().zip(&outcomes).filter_map(|(job, outcome)| Some(Problem::in_file(&job.slide, outcome.as_ref().err()?)));
+    let (failed, tiles) = (Problems(failed.collect()), outcomes.iter().flatten().sum::<usize>());
+    let (seconds, written) = (start.elapsed().as_secs_f64(), jobs.len() - failed.0.len());
+    let masks = if args.tissue == TissueArg::Auto && written > 0 { format!(" Check the tissue that was found in {}.", args.masks().display()) } else { String::new() };
+    let rest = if failed.0.is_empty() { String::new() } else { format!(" {} failed; the same command tries again.", count(failed.0.len(), "slide")) };
+    let (files, tiles) = (count(written, "file"), with_commas(tiles as u64));
+    say!("{failed:#}Wrote {files} with {tiles} tiles to {} in {}.{masks}{rest}", args.output.display(), duration(seconds));
+    Ok(match failed.0.len() {
+        0 => ExitCode::SUCCESS,
+        failed if failed == all => BAD_INPUT.into(),
+        _ => ExitCode::FAILURE,
+    })
+}
+
+fn jobs(args: &ExtractArgs) -> problem::Result<Vec<Job>> {
+    let (mut jobs, mut named, mut problems) = (Vec::new(), HashMap::<String, PathBuf>::new(), Problems::default());
+    for place in &args.slides {
+        let found = problems.collect(slides::files(place, IMAGE_EXTENSIONS));
+        if found.as_ref().is_some_and(Vec::is_empty) {
+            problems.push(Problem::in_file(place, "holds no slide").hint(format!("slides end in .{}", IMAGE_EXTENSIONS.join(", ."))));
+        }
+        for slide in found.into_iter().flatten() {
+            let name = slides::name(&slide);
+            match named.insert(name.clone(), slide.clone()) {
+                Some(other) if files::absolute(&other) == files::absolute(&slide) => {}
+                Some(other) => {
+                    let problem = Problem::new(format!("{} and {} would both be {name}.h5", other.display(), slide.display()));
+                    problems.push(problem.hint("rename one, or extract each folder to an --output of its own"));
+                }
+                None => {
+                    let (bytes, features) = (fs::metadata(&slide).map_or(0, |about| about.len()), args.output.join(format!("{name}.h5")));
+                    jobs.push(Job { slide, name, bytes, features });
+                }
+            }
+        }
+    }
+    problems.or(jobs)
+}
+
+/// Files that were made in another way are neither replaced nor taken for done.
+fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> Result<Vec<Job>> {
+    let (plain_recipe, assuming) = (args.recipe(encoder, None), args.recipe(encoder, args.mpp));
+    let read = |job: &Job| [RECIPE, SOURCE].map(|name| FeatureFile::attribute(&job.features, name));
+    let found: Vec<_> = jobs.par_iter().map(|job| job.features.exists().then(|| read(job))).collect();
+    let (mut left, mut others, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
+    for (job, found) in jobs.into_iter().zip(found) {
+        match found {
+            None => left.push(job),
+            Some([Ok(Some(recipe)), Ok(source)]) if recipe == plain_recipe || recipe.starts_with(&assuming) => {
+                left.extend((job.bytes > 0 && source != Some(job.source())).then_some(job));
+            }
+            Some([Ok(recipe), _]) => others.push(format!("{}.h5 ({})", job.name, recipe.as_deref().unwrap_or("by another program"))),
+            Some([Err(_), _]) => {
+                damaged.push(job.features.clone());
+                left.push(job);
+            }
+        }
+    }
+    if !others.is_empty() {
+        let problem = Problem::in_file(&args.output, format!("has {} that were not made with {assuming}", count(others.len(), "file")));
+        return Err(Problems::from(problem.listing(others).hint("repeat the earlier flags, or name another folder with --output")).into());
+    }
+    damaged.iter().try_for_each(|file| set_aside(file))?;
+    Ok(left)
+}
+
+fn set_aside(file: &Path) -> std::io::Result<()> {
+    let aside = file.with_extension("h5.damaged");
+    say!("{} cannot be read. It is kept as {}, and made again.", file.display(), aside.display());
+    fs::rename(file, aside)
+}
