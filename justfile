@@ -156,11 +156,10 @@ bench *args: build
 compare *args: build
     @MILBENCH={{ milbench }} {{ yardstick }} {{ quote(justfile_directory() / "benches/compare.py") }} "$@"
 
-# The allocator is set as a worker's is.
 # Each model's training step beside the limits of one core: [MODEL]... [KEY=VALUE]...
 [group("speed")]
 bench-steps *args:
-    @MIMALLOC_PURGE_DELAY=10000 MIMALLOC_ARENA_PURGE_IMMEDIATE_SIZE=1024GiB cargo bench --quiet --locked --workspace --bench steps -- "$@"
+    @cargo bench --quiet --locked --workspace --bench steps -- "$@"
 
 # Coverage, false alarms and power of the statistics, by simulation: [REPLICATES] [WORD]... It takes 10 minutes.
 [group("speed")]

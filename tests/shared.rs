@@ -289,3 +289,65 @@ fn a_slide_vector_is_no_bag() {
         &["has shape [1280], one vector for the whole slide"],
     );
 }
+
+/// The shared features are timm's for the same tiles, as float16. The weights are downloaded.
+#[test]
+fn slides_become_timms_features_a_table_and_heatmaps() {
+    let project = project();
+    let folder = "shared/data/ucsb_breast_images";
+    project.on_slides(
+        0,
+        &format!("extract {folder}/slides --encoder resnet18 --level 0 --tile 64 --tissue none --output feats"),
+    );
+    assert_eq!(project.list("feats").len(), 58);
+    for name in project.list("feats") {
+        let [(our_tiles, ours), (their_tiles, theirs)] =
+            ["feats", &format!("{folder}/h5_files")].map(|place| project.features(&format!("{place}/{name}")));
+        assert_eq!(ours.len(), theirs.len());
+        for (corner, ours) in our_tiles.positions.iter().zip(ours) {
+            let theirs = &theirs[their_tiles.positions.iter().position(|other| other == corner).unwrap()];
+            let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| f64::from(a * b)).sum::<f64>();
+            let [across, own, other] = [dot(&ours, theirs), dot(&ours, &ours), dot(theirs, theirs)];
+            assert!(across / (own * other).sqrt() > 0.9999 && (own / other - 1.0).abs() < 0.01, "{name} at {corner:?}");
+        }
+    }
+    project.expect(0, &format!("table4 --features feats --labels {folder}/labels.csv --only ABMIL --set train.epochs=30 --set train.lr=1e-3 --name t"));
+    assert!(number(&project.table("results/table4/t/summary.csv")[0], "auc_mean") > 0.85);
+    project.on_slides(0, &format!("heatmap results/table4/t --slides {folder}/slides --output maps"));
+    assert_eq!([project.list("maps/top").len(), project.png("maps/ytma10_010704_benign1.png").size[0]], [58, 896]);
+}
+
+#[test]
+fn both_aperio_slides_are_extracted_alike_with_and_without_the_kernels() {
+    let project = project();
+    let extract = "extract shared/data/slides --encoder resnet50 --magnification 5";
+    assert!(project.on_slides(1, &format!("{extract} --output feats")).1.contains("TS1.svs: records no resolution"));
+    project.on_slides(0, &format!("{extract} --mpp 0.5 --output feats"));
+    finished(
+        0,
+        project
+            .with_tools(&format!("{extract} --mpp 0.5 --output plain"))
+            .env("MILBENCH_KERNELS", "off")
+            .output()
+            .unwrap(),
+    );
+    for name in ["CMU-1-Small-Region.h5", "TCGA-CR-7395-01A-01-TS1.h5"] {
+        let [(tiles, ours), (_, plain)] =
+            ["feats", "plain"].map(|folder| project.features(&format!("{folder}/{name}")));
+        assert!(tiles.geometry.size == Some(896.0) && ours[0].len() == 1024 && ours.len() > 2);
+        assert!(
+            ours.concat()
+                .iter()
+                .zip(plain.concat())
+                .all(|(ours, plain)| (ours - plain).abs() < 1e-3 * (1.0 + plain.abs()))
+        );
+    }
+}
+
+#[test]
+fn camelyons_own_outlines_are_read() {
+    let project = project();
+    let outlines =
+        milbench_slide::Outlines::read(&project.path("shared/formats/asap/patient_004_node_4.xml"), &[]).unwrap();
+    assert_eq!(outlines.contain(&[[12770.0, 88980.0], [12600.0, 88780.0]]), [true, false]);
+}

@@ -1,6 +1,6 @@
 # Made-up bags with coordinates and outlines, bundled so that heatmaps can be tried. scripts/make_lesions.py writes them.
 name: synthetic-lesions
-note: 'Synthetic bags with planted lesions: not slides, and not the paper''s data or results.'
+note: 'Synthetic bags with lesions that were made easy to find: not slides, and not the paper''s data or results.'
 features: synthetic-lesions/features.h5
 labels: synthetic-lesions/labels.csv
 annotations: synthetic-lesions/annotations

@@ -1,5 +1,7 @@
 #![allow(dead_code)] // Each test program uses its own part of this.
 
+pub mod slides;
+
 use std::{
     collections::{BTreeMap, HashMap},
     fs,

@@ -79,7 +79,12 @@ impl ChosenCohort {
             }
             None => progress.count(&format!("{} slides so far", unpacked.fetch_add(1, Ordering::Relaxed) + 1)),
         });
-        let is_absent = self.spec.clone().paths_mut().iter().any(|(key, path)| !["slides", "annotations"].contains(key) && !path.exists());
+        let is_absent = self
+            .spec
+            .clone()
+            .paths_mut()
+            .iter()
+            .any(|(key, path)| !["slides", "annotations"].contains(key) && !path.exists());
         if let (Some(obtain), Some(last), true) = (&self.spec.obtain, survey.problems.0.last_mut(), is_absent) {
             last.hint = Some(obtain.trim().to_owned());
         }

@@ -14,7 +14,8 @@ const THREADS_ON_A_GPU: usize = 4;
 
 /// One for each core, as far as memory allows. Each computes alone, so that results do not depend on their number.
 pub fn pool(device: Device, cohort: &Cohort) -> Result<ThreadPool> {
-    let (Limits { cores, memory }, sizes) = (Limits::find(), cohort.slides.iter().map(|slide| slide.features.bag.bytes()));
+    let (Limits { cores, memory }, sizes) =
+        (Limits::find(), cohort.slides.iter().map(|slide| slide.features.bag.bytes()));
     let fitting = (memory / (WORKING_COPIES * sizes.max().unwrap_or(0) + OTHER_BYTES)).max(1) as usize;
     let threads = if device == Device::Cpu { cores.min(fitting) } else { THREADS_ON_A_GPU };
     device::prepare_process(1);

@@ -178,8 +178,12 @@ impl Ensemble {
 }
 
 pub fn check_width(cohort: &Cohort, method: &str, dim: usize, encoder: Option<&String>) -> problem::Result<()> {
-    let problem = Problem::new(format!("these slides have {} features per patch, but {method} was trained on {dim}", cohort.dim()));
-    let hint = format!("extract them with the same encoder{}", encoder.map(|name| format!(", `{name}`")).unwrap_or_default());
+    let problem = Problem::new(format!(
+        "these slides have {} features per patch, but {method} was trained on {dim}",
+        cohort.dim()
+    ));
+    let hint =
+        format!("extract them with the same encoder{}", encoder.map(|name| format!(", `{name}`")).unwrap_or_default());
     if cohort.dim() == dim { Ok(()) } else { Err(problem.hint(hint).into()) }
 }
 

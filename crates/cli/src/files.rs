@@ -35,7 +35,9 @@ pub fn check_new(folder: &Path) -> Result<()> {
 /// Whether it is a file that begins so, as a command's own output does.
 pub fn starts_with(path: &Path, header: &str) -> bool {
     let mut start = vec![0; header.len()];
-    path.is_file() && fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == header.as_bytes()
+    path.is_file()
+        && fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == header.as_bytes()
 }
 
 pub fn write_all(folder: &Path, contents: Vec<File>) -> anyhow::Result<()> {

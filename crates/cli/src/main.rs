@@ -44,10 +44,6 @@ use crate::{
     builtin::Kind,
 };
 
-/// It also replaces `malloc` for libtorch, which on small bags spends a tenth of a step there.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// The input is wrong, and nothing was trained. clap uses the same status.
 const BAD_INPUT: u8 = 2;
 
@@ -67,6 +63,9 @@ fn print(text: &str) {
 
 fn main() -> ExitCode {
     let args = Args::parse();
+    if matches!(args.command, Command::Worker | Command::Extract(_) | Command::Heatmap(_) | Command::Predict(_)) {
+        milbench_nn::allocator::keep_freed_blocks();
+    }
     // tch reports libtorch's errors by panicking. They are caught and worded, unless a backtrace is asked for.
     if std::env::var_os("MILBENCH_BACKTRACE").is_none() {
         panic::set_hook(Box::new(|_| {}));

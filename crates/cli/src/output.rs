@@ -59,7 +59,12 @@ pub struct FromCohort {
     pub heatmaps: Vec<File>,
 }
 
-pub fn write(destination: &Destination, store: &RunStore, parts: &[Results], FromCohort { record, heatmaps }: FromCohort) -> Result<()> {
+pub fn write(
+    destination: &Destination,
+    store: &RunStore,
+    parts: &[Results],
+    FromCohort { record, heatmaps }: FromCohort,
+) -> Result<()> {
     let Destination { results, plots } = destination;
     let manifest = Manifest { store: files::way(results, &store.0), parts: parts.into() };
     let (tables, figures) = rayon::join(|| milbench_report::tables(parts), || milbench_report::plots(parts));

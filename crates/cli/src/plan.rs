@@ -67,8 +67,11 @@ impl<'a> Plan<'a> {
         inputs: &'a Inputs,
         place: usize,
         cohort: &'a Cohort,
-        store: &RunStore, with_weights: bool) -> Result<Self> {
-        let draws_maps = |(index, _): (usize, &Part)| inputs.experiments[index].spec.figures.contains(&Figure::Heatmaps);
+        store: &RunStore,
+        with_weights: bool,
+    ) -> Result<Self> {
+        let draws_maps =
+            |(index, _): (usize, &Part)| inputs.experiments[index].spec.figures.contains(&Figure::Heatmaps);
         let with_weights = with_weights || inputs.parts_of(place).any(draws_maps);
         let runs_of = |(index, part): (usize, &Part)| part.all_variants * inputs.experiments[index].spec.seeds.len();
         let unfiltered_runs = inputs.parts_of(place).map(runs_of).sum::<usize>() * cohort.folds.len();

@@ -16,10 +16,7 @@ use milbench_core::{
     task::{Prediction, mean_predictions},
 };
 use milbench_data::{Cohort, Purpose};
-use milbench_nn::{
-    Bags,
-    device::Device,
-};
+use milbench_nn::{Bags, device::Device};
 use milbench_report::{External, PREDICTIONS_HEADER};
 use rayon::prelude::*;
 
@@ -27,10 +24,9 @@ use crate::{
     args::{DataArgs, PredictArgs},
     census,
     cohort::ChosenCohort,
-    ensemble::{self, Ensemble},
-    files,
     compute,
-    print,
+    ensemble::{self, Ensemble},
+    files, print,
     progress::Progress,
     say, table,
 };
@@ -51,7 +47,9 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
     let store = store.as_deref().unwrap_or(scratch.path());
     let chosen = choose_cohort(args, &ensemble, store)?;
     let cohort = census::announced(&chosen.name, chosen.survey(Purpose::Prediction { dim: ensemble.dim }, store)?)?;
-    ensembles.iter().try_for_each(|ensemble| ensemble::check_width(&cohort, &ensemble.method, ensemble.dim, ensemble.encoder.as_ref()))?;
+    ensembles.iter().try_for_each(|ensemble| {
+        ensemble::check_width(&cohort, &ensemble.method, ensemble.dim, ensemble.encoder.as_ref())
+    })?;
 
     let (slides, has_labels) = (table::slides(&cohort), cohort.labelling.is_some());
     if reference.is_some() && !has_labels {
@@ -136,12 +134,11 @@ fn choose_cohort(args: &PredictArgs, ensemble: &Ensemble, store: &Path) -> probl
     let data = DataArgs {
         features: args.features.clone(),
         labels: args.labels.clone(),
-        set: args.set.clone(), ..DataArgs::default()
+        set: args.set.clone(),
+        ..DataArgs::default()
     };
     let overrides = data.overrides()?;
-    let is_fixed = |change: &&Override| {
-        ["bag", "standardize", "width", "positive"].iter().any(|key| change.sets(key))
-    };
+    let is_fixed = |change: &&Override| ["bag", "standardize", "width", "positive"].iter().any(|key| change.sets(key));
     if let Some(change) = overrides.iter().find(|change| change.scope != Scope::Cohort || is_fixed(change)) {
         return Err(Problem::new(format!("{change}: that was settled when the models were trained")).into());
     }

@@ -23,10 +23,7 @@ impl Process {
     pub fn start(setup: &Setup, hear: impl Fn(Option<Event>) + Send + 'static) -> io::Result<Self> {
         // This link stays valid when the program is rebuilt in the middle of a sweep.
         let mut command = Command::new("/proc/self/exe");
-        // mimalloc would give freed memory back after 1 s, and blocks of 32 MiB at once. Each step on a large bag
-        // would then fault its pages in anew.
         command.arg0("milbench").arg("worker");
-        command.env("MIMALLOC_PURGE_DELAY", "10000").env("MIMALLOC_ARENA_PURGE_IMMEDIATE_SIZE", "1024GiB");
         // By default, streams beyond the eighth wait for each other.
         command.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;

@@ -40,7 +40,11 @@ pub fn read(path: &Path, store: &Path) -> Result<Provenance> {
     let refuse = |reason: String| Problem::in_file(path, reason);
     let record = parse(path).ok_or_else(|| refuse("is missing or damaged".into()))?;
     if record["format"] != FORMAT {
-        return Err(refuse(format!("is of format {}, and only {FORMAT} can be used; repeat the command that wrote it", record["format"])).into());
+        return Err(refuse(format!(
+            "is of format {}, and only {FORMAT} can be used; repeat the command that wrote it",
+            record["format"]
+        ))
+        .into());
     }
     let mut record: Provenance =
         serde_json::from_value(record).map_err(|error| refuse(format!("is damaged: {error}")))?;

@@ -66,8 +66,12 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
             sweep.fill(&mut table, experiment.spec.timing, args.retime)?;
             any_failed |= table.any_failed();
             let record = provenance::file(plan, experiment, part, &table, &args.out(), &store);
-            let heatmaps = table.figures.contains(&Figure::Heatmaps).then(|| heatmap::figure::draw(&table, plan.cohort, &plan.chosen.spec, &store, devices[0]));
-            let (heatmaps, undrawn) = heatmaps.transpose().map_or_else(|error| (None, Some(error)), |files| (files, None));
+            let heatmaps = table
+                .figures
+                .contains(&Figure::Heatmaps)
+                .then(|| heatmap::figure::draw(&table, plan.cohort, &plan.chosen.spec, &store, devices[0]));
+            let (heatmaps, undrawn) =
+                heatmaps.transpose().map_or_else(|error| (None, Some(error)), |files| (files, None));
             any_failed |= undrawn.inspect(|error| say!("error: {error:#}")).is_some();
             let deliver = |folder: &Path, parts: &[Results], record| {
                 if parts.len() == experiment.parts.len() {
@@ -75,7 +79,11 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
                 }
                 output::write(&Destination::under(&args.out(), folder), &store, parts, record)
             };
-            deliver(&part.folder, std::slice::from_ref(&table), FromCohort { record: Some(record), heatmaps: heatmaps.unwrap_or_default() })?;
+            deliver(
+                &part.folder,
+                std::slice::from_ref(&table),
+                FromCohort { record: Some(record), heatmaps: heatmaps.unwrap_or_default() },
+            )?;
 
             // The table that spans the cohorts follows the last of them.
             let Some(folder) = &experiment.joint_folder else { continue };

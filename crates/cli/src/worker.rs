@@ -180,9 +180,6 @@ fn open(setup: &Setup) -> Result<(Bags, u64)> {
 }
 
 fn take_jobs(lane: usize, jobs: mpsc::Receiver<Job>, bags: &Bags, device: Device, pause: &AtomicBool) {
-    unsafe extern "C" {
-        safe fn mi_collect(force: bool);
-    }
     let watch = |reached| {
         report(&Event::Reached { lane, reached });
         if pause.load(Ordering::Relaxed) { Next::Pause } else { Next::GoOn }
@@ -197,7 +194,7 @@ fn take_jobs(lane: usize, jobs: mpsc::Receiver<Job>, bags: &Bags, device: Device
             }
         });
         // The queue counts on this job's memory being free for any worker.
-        mi_collect(true);
+        milbench_nn::allocator::release();
         // Some failures leave a CUDA context unusable. Its jobs then end with the process, and are tried alone.
         if let Err(Failure { reason, remedy: Remedy::None }) = &outcome
             && device::try_out(device).is_err()

@@ -84,15 +84,7 @@ impl<F> Slide<F> {
 
     pub(crate) fn with<G>(self, features: impl FnOnce(F) -> G) -> Slide<G> {
         let Self { id, parts, patient, site, label, in_fixed_test, merged, cells, .. } = self;
-        Slide {
-            id,
-            parts,
-            patient,
-            site,
-            label,
-            in_fixed_test,
-            merged, cells, features: features(self.features),
-        }
+        Slide { id, parts, patient, site, label, in_fixed_test, merged, cells, features: features(self.features) }
     }
 }
 

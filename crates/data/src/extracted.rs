@@ -28,7 +28,9 @@ fn describe(dataset: &H5Dataset, attributes: Attributes) -> Result<()> {
         match value {
             Attribute::Whole(value) => dataset.new_attr::<i64>().shape(()).create(name)?.write_numeric(&value)?,
             Attribute::Number(value) => dataset.new_attr::<f64>().shape(()).create(name)?.write_numeric(&value)?,
-            Attribute::Text(value) => dataset.new_attr::<VarLenUnicode>().shape(()).create(name)?.write_string(&value)?,
+            Attribute::Text(value) => {
+                dataset.new_attr::<VarLenUnicode>().shape(()).create(name)?.write_string(&value)?
+            }
         }
     }
     Ok(())
@@ -36,7 +38,12 @@ fn describe(dataset: &H5Dataset, attributes: Attributes) -> Result<()> {
 
 impl FeatureFile {
     /// With the attributes of `features`, and those of `coords`.
-    pub fn create(folder: &Path, corners: &[[f64; 2]], dim: usize, [of_features, of_coords]: [Attributes; 2]) -> Result<Self> {
+    pub fn create(
+        folder: &Path,
+        corners: &[[f64; 2]],
+        dim: usize,
+        [of_features, of_coords]: [Attributes; 2],
+    ) -> Result<Self> {
         let (draft, count, dim) = (atomic::draft(folder)?, corners.len() as u64, dim as u64);
         let file = H5File::options().no_locking().create(draft.path())?;
         let coords = file.new_dataset::<i64>().shape([count, 2]).create("coords")?;

@@ -7,7 +7,8 @@ use crate::{
     values::{value_key, without_zero_decimals},
 };
 
-pub const IMAGE_EXTENSIONS: &[&str] = &["svs", "tif", "tiff", "ndpi", "mrxs", "scn", "bif", "vms", "vmu", "svslide", "czi", "isyntax"];
+pub const IMAGE_EXTENSIONS: &[&str] =
+    &["svs", "tif", "tiff", "ndpi", "mrxs", "scn", "bif", "vms", "vmu", "svslide", "czi", "isyntax"];
 
 /// A name less its extension. Only known extensions go, because slide names have dots of their own.
 pub fn slide_id(mut name: &str) -> &str {

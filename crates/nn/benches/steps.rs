@@ -29,9 +29,6 @@ use milbench_nn::{
 use serde_json::json;
 use tch::{Device, Tensor, kind::FLOAT_CPU};
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 const TURNS: usize = 500_000;
 const CHAINS: usize = 16;
 /// The bags take at least this, so that no step finds its own in the cache.
@@ -66,6 +63,7 @@ fn median(budget: Duration, mut work: impl FnMut(usize) -> f64) -> f64 {
 }
 
 fn main() {
+    milbench_nn::allocator::keep_freed_blocks();
     let arguments = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with("--")));
     let given: HashMap<_, _> = arguments.iter().filter_map(|argument| argument.split_once('=')).collect();
     let number = |key: &str, default: f64| given.get(key).map_or(default, |text| text.parse().expect("a number"));

@@ -1,6 +1,7 @@
 //! Models, augmentations and the training loop. This is the only crate that touches libtorch.
 
 pub mod adam;
+pub mod allocator;
 pub mod augment;
 pub mod bag;
 mod bags;

@@ -81,9 +81,10 @@ impl Trainer<'_> {
     pub(crate) fn explain(&self, slide: usize) -> Result<(Prediction, Vec<f32>, Vec<Vec<f32>>)> {
         let _no_grad = tch::no_grad_guard();
         let mut pass = Pass::evaluation(self.run.key().child("predict").child(self.feed.bags.id(slide)).rng());
-        let ((logits, scores), slots) = self.feed.stream([(); 2].into_iter().map(|()| Visit { slide, rows: None }), |next_bag| {
-            (self.network.explain(next_bag(), &mut pass), self.network.slot_scores(next_bag(), &mut pass))
-        });
+        let ((logits, scores), slots) =
+            self.feed.stream([(); 2].into_iter().map(|()| Visit { slide, rows: None }), |next_bag| {
+                (self.network.explain(next_bag(), &mut pass), self.network.slot_scores(next_bag(), &mut pass))
+            });
         let prediction = self.probabilities(&logits, [slide].into_iter())?.remove(0);
         Ok((prediction, scores.try_into()?, slots.map(Vec::try_from).transpose()?.unwrap_or_default()))
     }

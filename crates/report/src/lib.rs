@@ -94,6 +94,7 @@ pub fn optional_tables() -> Vec<String> {
 
 /// The same for plots. Heatmaps need the cohort's files, so those of an earlier command stay for as long as they are wanted.
 pub fn optional_plots(parts: &[Results]) -> Vec<String> {
-    let figures = Figure::ALL.iter().filter(|&figure| *figure != Figure::Heatmaps || !parts[0].figures.contains(figure));
+    let figures =
+        Figure::ALL.iter().filter(|&figure| *figure != Figure::Heatmaps || !parts[0].figures.contains(figure));
     figures.flat_map(|figure| plots::FORMATS.map(|format| format!("{}.{format}", figure.name()))).collect()
 }

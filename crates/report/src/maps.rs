@@ -87,7 +87,8 @@ impl Map {
 
     pub fn csv(&self, scene: Option<&Scene>) -> Result<Vec<u8>> {
         let in_lesion = scene.and_then(|scene| scene.in_lesion.as_ref());
-        let first = names(if scene.is_some() { "x y score size" } else { "row score" }).chain(names("in_lesion").filter(|_| in_lesion.is_some()));
+        let first = names(if scene.is_some() { "x y score size" } else { "row score" })
+            .chain(names("in_lesion").filter(|_| in_lesion.is_some()));
         let mut sheet = Sheet::new(first.chain((0..self.slots.len()).map(|slot| format!("slot_{slot}"))))?;
         for (row, score) in self.scores.iter().enumerate() {
             match scene.map(|scene| (scene.squares.corners[row], scene.squares.side)) {
@@ -109,9 +110,19 @@ impl Map {
         places
     }
 
-    fn gallery(&self, task: &Classification, warnings: &[String], columns: usize, side: i32, panels: Vec<Panel>) -> Gallery {
+    fn gallery(
+        &self,
+        task: &Classification,
+        warnings: &[String],
+        columns: usize,
+        side: i32,
+        panels: Vec<Panel>,
+    ) -> Gallery {
         let About { slide, method, seed, fold, epoch, role, .. } = &self.about;
-        let model = format!("Seed {seed}, fold {fold}, epoch {epoch}; the slide's role there: {role}. It predicts {}.", self.verdict(task));
+        let model = format!(
+            "Seed {seed}, fold {fold}, epoch {epoch}; the slide's role there: {role}. It predicts {}.",
+            self.verdict(task)
+        );
         let remarks = warnings.iter().cloned().chain([model]).collect();
         Gallery { title: format!("{method} on {slide}"), remarks, columns, side, panels, shading: None }
     }
@@ -123,18 +134,30 @@ impl Map {
 
     fn panel(&self, name: String, scene: &Scene, canvas: &Canvas, shading: Shading) -> Panel {
         let auc = self.about.patch_auc.map(|auc| format!("; patch AUC {auc:.3}")).unwrap_or_default();
-        Panel { caption: [name, peak(&self.scores) + &auc], picture: scene.picture(canvas, Some(&shading.shades(&self.scores))) }
+        Panel {
+            caption: [name, peak(&self.scores) + &auc],
+            picture: scene.picture(canvas, Some(&shading.shades(&self.scores))),
+        }
     }
 
     /// The slide beside its map, with what they mean.
     pub fn sheet(&self, task: &Classification, warnings: &[String], scene: &Scene, shading: Shading) -> Gallery {
-        let panels = vec![scene.overview(SIDES[0], &self.about), self.panel("Patch scores".into(), scene, &scene.sized(SIDES[0]), shading)];
+        let panels = vec![
+            scene.overview(SIDES[0], &self.about),
+            self.panel("Patch scores".into(), scene, &scene.sized(SIDES[0]), shading),
+        ];
         let mut gallery = self.gallery(task, warnings, 2, SIDES[0], panels);
         gallery.remarks.extend(scene.outlines.as_ref().map(|_| OUTLINE_KEY.into()));
         Gallery { shading: Some(shading), ..gallery }
     }
 
-    pub fn slot_sheet(&self, task: &Classification, warnings: &[String], scene: &Scene, shading: Shading) -> Option<Gallery> {
+    pub fn slot_sheet(
+        &self,
+        task: &Classification,
+        warnings: &[String],
+        scene: &Scene,
+        shading: Shading,
+    ) -> Option<Gallery> {
         let canvas = (!self.slots.is_empty()).then(|| scene.sized(SIDES[2]))?;
         let panels = self.slots.iter().take(SLOT_LIMIT).enumerate().map(|(slot, scores)| Panel {
             caption: [format!("Slot {slot} of {}", self.slots.len()), peak(scores)],
@@ -144,7 +167,13 @@ impl Map {
     }
 
     /// From the places of [`Self::top`], each with its picture.
-    pub fn top_sheet(&self, task: &Classification, warnings: &[String], scene: &Scene, tiles: Vec<(usize, Picture)>) -> Gallery {
+    pub fn top_sheet(
+        &self,
+        task: &Classification,
+        warnings: &[String],
+        scene: &Scene,
+        tiles: Vec<(usize, Picture)>,
+    ) -> Gallery {
         let panels = tiles.into_iter().zip(1..).map(|((place, picture), rank)| {
             let [x, y] = scene.squares.corners[place];
             Panel { caption: [format!("{rank}. {:.2e}", self.scores[place]), format!("{x:.0}, {y:.0}")], picture }
@@ -154,12 +183,18 @@ impl Map {
 }
 
 fn peak(scores: &[f32]) -> String {
-    let (highest, sum) = scores.iter().fold((0f32, 0f64), |(highest, sum), &score| (highest.max(score), sum + f64::from(score)));
+    let (highest, sum) =
+        scores.iter().fold((0f32, 0f64), |(highest, sum), &score| (highest.max(score), sum + f64::from(score)));
     format!("peak {:.1}× the mean", f64::from(highest) * scores.len() as f64 / sum.max(f64::MIN_POSITIVE))
 }
 
 /// A column for each slide: the slide with its outlines, then each method's map on grey.
-pub fn comparison(title: String, warnings: Vec<String>, task: &Classification, slides: &[(Scene, Vec<Map>)]) -> Gallery {
+pub fn comparison(
+    title: String,
+    warnings: Vec<String>,
+    task: &Classification,
+    slides: &[(Scene, Vec<Map>)],
+) -> Gallery {
     let mut panels = Vec::from_iter(slides.iter().map(|(scene, maps)| scene.overview(SIDES[1], &maps[0].about)));
     for method in 0..slides[0].1.len() {
         panels.extend(slides.iter().map(|(scene, maps)| {
@@ -168,17 +203,27 @@ pub fn comparison(title: String, warnings: Vec<String>, task: &Classification, s
         }));
     }
     let key = slides.iter().any(|(scene, _)| scene.outlines.is_some()).then_some(OUTLINE_KEY);
-    let meaning = format!("Each map is of the best epoch of a run that did not train on the slide. {}", key.unwrap_or_default());
+    let meaning =
+        format!("Each map is of the best epoch of a run that did not train on the slide. {}", key.unwrap_or_default());
     let remarks = warnings.into_iter().chain([meaning]).collect();
     Gallery { title, remarks, columns: slides.len(), side: SIDES[1], panels, shading: Some(Shading::Linear) }
 }
 
 pub fn summary<'a>(task: &Classification, maps: impl IntoIterator<Item = &'a About>) -> Result<Vec<u8>> {
-    let header = names("slide_id method seed fold epoch role label predicted").chain(task.classes.iter().map(|class| format!("p_{class}")));
+    let header = names("slide_id method seed fold epoch role label predicted")
+        .chain(task.classes.iter().map(|class| format!("p_{class}")));
     let mut sheet = Sheet::new(header.chain(names("patches lesion_patches patch_auc")))?;
     for about in maps {
-        sheet.text(&about.slide)?.text(&about.method)?.number(about.seed)?.number(about.fold)?.number(about.epoch)?.text(about.role)?;
-        sheet.text(about.label.as_deref().unwrap_or_default())?.text(&task.classes[predicted_class(&about.prediction)])?;
+        sheet
+            .text(&about.slide)?
+            .text(&about.method)?
+            .number(about.seed)?
+            .number(about.fold)?
+            .number(about.epoch)?
+            .text(about.role)?;
+        sheet
+            .text(about.label.as_deref().unwrap_or_default())?
+            .text(&task.classes[predicted_class(&about.prediction)])?;
         about.prediction.iter().try_for_each(|&probability| sheet.small(probability).map(drop))?;
         sheet.number(about.patches)?.optional(about.in_lesion)?.optional(about.patch_auc)?.end_row()?;
     }

@@ -26,11 +26,17 @@ fn asap(text: &str) -> Result<Vec<Shape>> {
     }
     let point = |node: roxmltree::Node| {
         // Some locales write decimal commas.
-        let number = |name| node.attribute(name)?.trim().replace(',', ".").parse::<f64>().ok().filter(|number| number.is_finite());
-        let point = number("X").zip(number("Y")).with_context(|| format!("has a faulty coordinate on line {}", document.text_pos_at(node.range().start).row))?;
+        let number = |name| {
+            node.attribute(name)?.trim().replace(',', ".").parse::<f64>().ok().filter(|number| number.is_finite())
+        };
+        let point = number("X").zip(number("Y")).with_context(|| {
+            format!("has a faulty coordinate on line {}", document.text_pos_at(node.range().start).row)
+        })?;
         Ok((number("Order").unwrap_or(0.0), point.into()))
     };
-    let is_area = |node: &roxmltree::Node| node.has_tag_name("Annotation") && !matches!(node.attribute("Type"), Some("Dot" | "PointSet" | "Measurement"));
+    let is_area = |node: &roxmltree::Node| {
+        node.has_tag_name("Annotation") && !matches!(node.attribute("Type"), Some("Dot" | "PointSet" | "Measurement"))
+    };
     let shape = |node: roxmltree::Node| {
         let points = node.descendants().filter(|node| node.has_tag_name("Coordinate")).map(point);
         let mut points = points.collect::<Result<Vec<(f64, Point)>>>()?;
@@ -50,13 +56,22 @@ fn geojson(text: &str) -> Result<Vec<Shape>> {
     };
     let mut shapes = Vec::new();
     for feature in features {
-        let (properties, geometry) = (&feature["properties"], feature.get("geometry").context("is JSON, but has no GeoJSON features")?);
-        let kind = ["objectType", "object_type"].iter().find_map(|key| properties[key].as_str()).or(feature["id"].as_str().filter(|id| id.starts_with("Path")));
+        let (properties, geometry) =
+            (&feature["properties"], feature.get("geometry").context("is JSON, but has no GeoJSON features")?);
+        let kind = ["objectType", "object_type"]
+            .iter()
+            .find_map(|key| properties[key].as_str())
+            .or(feature["id"].as_str().filter(|id| id.starts_with("Path")));
         let class = &properties["classification"];
         let class = [&class["name"], &class["names"][0], class].into_iter().find_map(Value::as_str).unwrap_or_default();
         // Cells and tiles are results, not outlines.
         if kind.is_none_or(|kind| kind.to_lowercase().contains("annotation")) {
-            shapes.extend(polygons(geometry).context("has a polygon with faulty coordinates")?.into_iter().map(|rings| Shape { class: class.to_owned(), rings }));
+            shapes.extend(
+                polygons(geometry)
+                    .context("has a polygon with faulty coordinates")?
+                    .into_iter()
+                    .map(|rings| Shape { class: class.to_owned(), rings }),
+            );
         }
     }
     Ok(shapes)
@@ -66,7 +81,8 @@ fn polygons(geometry: &Value) -> Option<Vec<Vec<Vec<Point>>>> {
     fn each<T>(list: &Value, read: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
         list.as_array()?.iter().map(read).collect()
     }
-    let polygon = |rings: &Value| each(rings, |ring| each(ring, |point| Some([point[0].as_f64()?, point[1].as_f64()?])));
+    let polygon =
+        |rings: &Value| each(rings, |ring| each(ring, |point| Some([point[0].as_f64()?, point[1].as_f64()?])));
     match geometry["type"].as_str() {
         Some("Polygon") => Some(vec![polygon(&geometry["coordinates"])?]),
         Some("MultiPolygon") => each(&geometry["coordinates"], polygon),

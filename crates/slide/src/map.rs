@@ -70,11 +70,11 @@ impl Canvas {
         Ok(Self { picture, origin: [0.0; 2], extent, is_blank: false })
     }
 
-    /// From the slide's corner to the last tile.
+    /// From the slide's corner to one tile beyond the last.
     pub fn blank(squares: &Squares, longest: f64) -> Self {
         let along = |axis: usize| squares.corners.iter().map(move |corner| corner[axis]);
         let origin = [0, 1].map(|axis| along(axis).fold(0.0, f64::min));
-        let extent = [0, 1].map(|axis| along(axis).fold(f64::MIN, f64::max) + squares.side - origin[axis]);
+        let extent = [0, 1].map(|axis| along(axis).fold(f64::MIN, f64::max) + 2.0 * squares.side - origin[axis]);
         let scale = (longest / extent[0].max(extent[1])).min(MOST_TILE_PIXELS / squares.side);
         Self { picture: Picture::filled(scaled(extent, scale), BACKGROUND), origin, extent, is_blank: true }
     }
@@ -108,9 +108,11 @@ impl Canvas {
     pub fn painted(&self, squares: &Squares, shades: &[f32]) -> Self {
         let (mut painted, mut sums) = (self.clone(), vec![(0f32, 0f32); self.picture.pixels.len()]);
         for (&corner, shade) in squares.corners.iter().zip(shades) {
-            self.covered(corner, squares.side).for_each(|pixel| sums[pixel] = (sums[pixel].0 + shade, sums[pixel].1 + 1.0));
+            self.covered(corner, squares.side)
+                .for_each(|pixel| sums[pixel] = (sums[pixel].0 + shade, sums[pixel].1 + 1.0));
         }
-        for (pixel, (sum, count)) in painted.picture.pixels.iter_mut().zip(sums).filter(|(_, (_, count))| *count > 0.0) {
+        for (pixel, (sum, count)) in painted.picture.pixels.iter_mut().zip(sums).filter(|(_, (_, count))| *count > 0.0)
+        {
             blend(pixel, colour(sum / count), if self.is_blank { 1.0 } else { OPACITY });
         }
         painted
@@ -126,9 +128,13 @@ impl Squares {
     pub fn geojson(&self, scores: &[f32], shades: &[f32]) -> Vec<u8> {
         let mut text = Vec::from(br#"{"type":"FeatureCollection","features":["#);
         for (place, (&[x, y], (score, &shade))) in self.corners.iter().zip(scores.iter().zip(shades)).enumerate() {
-            let [x, y, right, bottom] = [x, y, x + self.side, y + self.side].map(|place| ((place * 100.0).round() / 100.0).to_string());
-            let (ring, [red, green, blue]) = (format_args!("[[{x},{y}],[{right},{y}],[{right},{bottom}],[{x},{bottom}],[{x},{y}]]"), colour(shade));
-            let properties = format_args!(r#"{{"objectType":"tile","color":[{red},{green},{blue}],"measurements":{{"score":{score:e}}}}}"#);
+            let [x, y, right, bottom] =
+                [x, y, x + self.side, y + self.side].map(|place| ((place * 100.0).round() / 100.0).to_string());
+            let (ring, [red, green, blue]) =
+                (format_args!("[[{x},{y}],[{right},{y}],[{right},{bottom}],[{x},{bottom}],[{x},{y}]]"), colour(shade));
+            let properties = format_args!(
+                r#"{{"objectType":"tile","color":[{red},{green},{blue}],"measurements":{{"score":{score:e}}}}}"#
+            );
             let separator = if place == 0 { "" } else { "," };
             write!(text, "{separator}\n{{\"type\":\"Feature\",\"geometry\":{{\"type\":\"Polygon\",\"coordinates\":[{ring}]}},\"properties\":{properties}}}").expect("memory can be written to");
         }

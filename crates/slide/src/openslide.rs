@@ -87,7 +87,10 @@ impl OpenSlide {
             };
             let slide = Slide { library: self, handle, levels: (0..(self.level_count)(handle)).map(level).collect() };
             slide.check()?;
-            ensure!(slide.levels.first().is_some_and(|level| level.size.iter().all(|&side| side >= 1.0)), "has no pixels");
+            ensure!(
+                slide.levels.first().is_some_and(|level| level.size.iter().all(|&side| side >= 1.0)),
+                "has no pixels"
+            );
             Ok(slide)
         }
     }
@@ -114,7 +117,8 @@ impl Slide<'_> {
 
     /// Micrometres per pixel of level 0: as measured, or else as the objective suggests.
     pub fn mpp(&self) -> Option<f64> {
-        let stated = [self.number(c"openslide.mpp-x"), self.number(c"openslide.objective-power").map(crate::tiling::convert)];
+        let stated =
+            [self.number(c"openslide.mpp-x"), self.number(c"openslide.objective-power").map(crate::tiling::convert)];
         stated.into_iter().flatten().find(|mpp| PLAUSIBLE_MPP.contains(mpp))
     }
 
@@ -127,7 +131,17 @@ impl Slide<'_> {
     pub fn read(&self, [x, y]: Point, level: usize, [width, height]: [usize; 2]) -> Result<Picture> {
         let mut pixels = vec![0u32; width * height];
         // SAFETY: the handle is open, and the buffer has a word for each pixel.
-        unsafe { (self.library.read_region)(self.handle, pixels.as_mut_ptr(), x as i64, y as i64, level as i32, width as i64, height as i64) };
+        unsafe {
+            (self.library.read_region)(
+                self.handle,
+                pixels.as_mut_ptr(),
+                x as i64,
+                y as i64,
+                level as i32,
+                width as i64,
+                height as i64,
+            )
+        };
         self.check()?;
         // From premultiplied ARGB.
         let on_white = |pixel: u32| {
@@ -157,7 +171,10 @@ impl Slide<'_> {
         let read = |block: [(usize, usize); 2]| {
             let corner = [0, 1].map(|axis| block[axis].0 as f64 * steps[axis]);
             let extent = [0, 1].map(|axis| (block[axis].1 as f64 * steps[axis] / downsample).round().max(1.0) as usize);
-            Ok((block.map(|(start, _)| start), self.read(corner, level, extent)?.resized(block.map(|(_, length)| length))))
+            Ok((
+                block.map(|(start, _)| start),
+                self.read(corner, level, extent)?.resized(block.map(|(_, length)| length)),
+            ))
         };
         let mut whole = Picture::filled(size, [255; 3]);
         blocks.map(read).collect::<Result<Vec<_>>>()?.iter().for_each(|(corner, block)| whole.paste(block, *corner));

@@ -34,7 +34,8 @@ impl Outlines {
         let mut outlines = Self::default();
         for shape in shapes.map_err(|error| Problem::in_file(path, format!("{error:#}")))? {
             let class = shape.class.trim().to_lowercase();
-            let is_usual = LESION_GROUPS.contains(&class.as_str()) || LESION_WORDS.iter().any(|word| class.starts_with(word));
+            let is_usual =
+                LESION_GROUPS.contains(&class.as_str()) || LESION_WORDS.iter().any(|word| class.starts_with(word));
             if lesion.is_empty() && is_usual || lesion.iter().any(|name| name.trim().to_lowercase() == class) {
                 outlines.lesions.push(shape);
             } else if CUT_OUTS.contains(&class.as_str()) {
@@ -44,7 +45,8 @@ impl Outlines {
             }
         }
         if lesion.is_empty() && outlines.lesions.is_empty() && !outlines.ignored.is_empty() {
-            let problem = Problem::in_file(path, format!("has only the classes {}", list(&Vec::from_iter(&outlines.ignored))));
+            let problem =
+                Problem::in_file(path, format!("has only the classes {}", list(&Vec::from_iter(&outlines.ignored))));
             return Err(problem.hint("say which mark a lesion, with --lesion or the cohort's `lesion`").into());
         }
         Ok(outlines)
@@ -62,7 +64,9 @@ impl Outlines {
         for (shapes, is_lesion) in [(&self.lesions, true), (&self.cut_outs, false)] {
             for shape in shapes {
                 let holes = BTreeSet::from_iter(shape.rings[1..].iter().flat_map(|hole| enclosed(hole, &sorted)));
-                enclosed(&shape.rings[0], &sorted).filter(|point| !holes.contains(point)).for_each(|point| inside[point] = is_lesion);
+                enclosed(&shape.rings[0], &sorted)
+                    .filter(|point| !holes.contains(point))
+                    .for_each(|point| inside[point] = is_lesion);
             }
         }
         inside
@@ -70,9 +74,17 @@ impl Outlines {
 
     pub fn draw(&self, canvas: &mut Canvas) {
         let [width, height] = canvas.picture.size;
-        let stroke = Stroke { width: (width.max(height) as f32 / 400.0).max(1.5), line_join: LineJoin::Round, ..Stroke::default() };
+        let stroke = Stroke {
+            width: (width.max(height) as f32 / 400.0).max(1.5),
+            line_join: LineJoin::Round,
+            ..Stroke::default()
+        };
         let edges = self.lesions.iter().map(|shape| (&shape.rings[0], LESION_COLOUR));
-        let holes = self.lesions.iter().flat_map(|shape| &shape.rings[1..]).chain(self.cut_outs.iter().flat_map(|shape| &shape.rings));
+        let holes = self
+            .lesions
+            .iter()
+            .flat_map(|shape| &shape.rings[1..])
+            .chain(self.cut_outs.iter().flat_map(|shape| &shape.rings));
         for (ring, [red, green, blue]) in edges.chain(holes.map(|ring| (ring, CUT_OUT_COLOUR))) {
             let (mut path, mut paint) = (PathBuilder::new(), Paint::default());
             for (place, [x, y]) in ring.iter().map(|&point| canvas.pixel(point).map(|place| place as f32)).enumerate() {

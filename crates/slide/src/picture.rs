@@ -25,7 +25,8 @@ impl Picture {
         }
         let (mut resized, [width, height]) = (Self::filled(size, [0; 3]), self.size.map(|side| side as u32));
         let from = ImageRef::new(width, height, self.pixels.as_flattened(), PixelType::U8x4).expect("the size fits");
-        let to = Image::from_slice_u8(size[0] as u32, size[1] as u32, resized.pixels.as_flattened_mut(), PixelType::U8x4);
+        let to =
+            Image::from_slice_u8(size[0] as u32, size[1] as u32, resized.pixels.as_flattened_mut(), PixelType::U8x4);
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::CatmullRom)).use_alpha(false);
         Resizer::new().resize(&from, &mut to.expect("the size fits"), &options).expect("both have one kind of pixel");
         resized
@@ -38,11 +39,15 @@ impl Picture {
     }
 
     pub fn png(&self) -> Vec<u8> {
-        let (mut bytes, colours) = (Vec::new(), Vec::from_iter(self.pixels.iter().map(|&[red, green, blue, _]| [red, green, blue])));
+        let (mut bytes, colours) =
+            (Vec::new(), Vec::from_iter(self.pixels.iter().map(|&[red, green, blue, _]| [red, green, blue])));
         let mut encoder = png::Encoder::new(&mut bytes, self.size[0] as u32, self.size[1] as u32);
         encoder.set_color(png::ColorType::Rgb);
         encoder.set_compression(png::Compression::Fast);
-        encoder.write_header().and_then(|mut writer| writer.write_image_data(colours.as_flattened())).expect("memory can be written to");
+        encoder
+            .write_header()
+            .and_then(|mut writer| writer.write_image_data(colours.as_flattened()))
+            .expect("memory can be written to");
         bytes
     }
 }
@@ -54,5 +59,8 @@ pub fn scaled(extent: [f64; 2], scale: f64) -> [usize; 2] {
 
 /// `opacity` of `over`.
 pub fn blend(pixel: &mut [u8; 4], over: [u8; 3], opacity: f32) {
-    pixel.iter_mut().zip(over).for_each(|(own, over)| *own = (f32::from(*own) + opacity * (f32::from(over) - f32::from(*own)) + 0.5) as u8);
+    pixel
+        .iter_mut()
+        .zip(over)
+        .for_each(|(own, over)| *own = (f32::from(*own) + opacity * (f32::from(over) - f32::from(*own)) + 0.5) as u8);
 }

@@ -44,13 +44,21 @@ impl Tiling {
         let mpp = slide.mpp().or(assumed_mpp);
         let (level, downsample) = match scale {
             Scale::Level(level) => {
-                let own = slide.levels.get(level).with_context(|| format!("has no level {level}; its last is {}", slide.levels.len() - 1))?;
+                let own = slide
+                    .levels
+                    .get(level)
+                    .with_context(|| format!("has no level {level}; its last is {}", slide.levels.len() - 1))?;
                 (level, own.downsample)
             }
             Scale::Magnification(wanted) => {
-                let mpp = mpp.context("records no resolution; give its micrometres per pixel with --mpp, or a --level")?;
+                let mpp =
+                    mpp.context("records no resolution; give its micrometres per pixel with --mpp, or a --level")?;
                 let downsample = convert(wanted) / mpp;
-                ensure!(downsample * MOST_ENLARGEMENT >= 1.0, "was scanned at {:.1}× ({mpp} µm a pixel), less than the {wanted}× asked for", convert(mpp));
+                ensure!(
+                    downsample * MOST_ENLARGEMENT >= 1.0,
+                    "was scanned at {:.1}× ({mpp} µm a pixel), less than the {wanted}× asked for",
+                    convert(mpp)
+                );
                 let level = slide.level_for(downsample * TOLERANCE);
                 let own = slide.levels[level].downsample;
                 // A level may lack the whole number of halvings that the scanner's own figure misses by a little.
@@ -61,8 +69,15 @@ impl Tiling {
         let read = (pixels as f64 * downsample / slide.levels[level].downsample).round();
         let side = (read * slide.levels[level].downsample).round().max(1.0);
         let counts = slide.size().map(|extent| (extent / side).floor());
-        ensure!(read <= READ_LIMIT, "has no level coarse enough: a tile would be {read} pixels wide, and the limit is {READ_LIMIT}");
-        ensure!(counts[0] * counts[1] <= TILE_LIMIT, "would have {} tiles; the limit is {TILE_LIMIT}", counts[0] * counts[1]);
+        ensure!(
+            read <= READ_LIMIT,
+            "has no level coarse enough: a tile would be {read} pixels wide, and the limit is {READ_LIMIT}"
+        );
+        ensure!(
+            counts[0] * counts[1] <= TILE_LIMIT,
+            "would have {} tiles; the limit is {TILE_LIMIT}",
+            counts[0] * counts[1]
+        );
         ensure!(counts[0] * counts[1] > 0.0, "is smaller than one tile");
         Ok(Self { level, read: read as usize, side, pixels, mpp, counts: counts.map(|count| count as usize) })
     }
@@ -74,7 +89,9 @@ impl Tiling {
     /// Every tile's top left corner.
     pub fn corners(&self) -> impl Iterator<Item = Point> {
         let [across, down] = self.counts;
-        let band = move |first: usize| (0..down).flat_map(move |row| (first..across.min(first + BAND)).map(move |column| [column, row]));
+        let band = move |first: usize| {
+            (0..down).flat_map(move |row| (first..across.min(first + BAND)).map(move |column| [column, row]))
+        };
         (0..across).step_by(BAND).flat_map(band).map(|place| place.map(|index| index as f64 * self.side))
     }
 

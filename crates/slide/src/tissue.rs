@@ -47,20 +47,32 @@ fn saturation(colour: [f32; 3]) -> f32 {
 impl Tissue {
     pub fn find(slide: &Slide, tiling: &Tiling) -> Result<Self> {
         let extent = slide.size();
-        let scale = (PIXELS_PER_TILE / tiling.side).min(LONGEST_SIDE / extent[0].max(extent[1])).max(512.0 / extent[0].max(extent[1])).min(1.0);
-        let canvas = Canvas { picture: slide.thumbnail(scaled(extent, scale))?, origin: [0.0; 2], extent, is_blank: false };
+        let scale = (PIXELS_PER_TILE / tiling.side)
+            .min(LONGEST_SIDE / extent[0].max(extent[1]))
+            .max(512.0 / extent[0].max(extent[1]))
+            .min(1.0);
+        let canvas =
+            Canvas { picture: slide.thumbnail(scaled(extent, scale))?, origin: [0.0; 2], extent, is_blank: false };
         // Pale tissue that fills the picture is no glass.
-        let glass = Some(glass_colour(&canvas.picture)).filter(|&glass| saturation(glass) < 2.0 * LEAST_SATURATION).unwrap_or([255.0; 3]);
+        let glass = Some(glass_colour(&canvas.picture))
+            .filter(|&glass| saturation(glass) < 2.0 * LEAST_SATURATION)
+            .unwrap_or([255.0; 3]);
         let is_stained = |pixel: [u8; 4]| {
-            let against = |white: [f32; 3]| saturation([0, 1, 2].map(|colour| f32::from(pixel[colour]) / white[colour]));
-            pixel[..3].iter().any(|&value| value >= LEAST_BRIGHTNESS) && against(glass).min(against([255.0; 3])) >= LEAST_SATURATION
+            let against =
+                |white: [f32; 3]| saturation([0, 1, 2].map(|colour| f32::from(pixel[colour]) / white[colour]));
+            pixel[..3].iter().any(|&value| value >= LEAST_BRIGHTNESS)
+                && against(glass).min(against([255.0; 3])) >= LEAST_SATURATION
         };
         let holds_tissue = |&corner: &Point| {
             let pixels = canvas.covered(corner, tiling.side).map(|pixel| is_stained(canvas.picture.pixels[pixel]));
-            let (stained, all) = pixels.fold((0.0, 0.0), |(stained, all), is_stained| (stained + f64::from(is_stained), all + 1.0));
+            let (stained, all) =
+                pixels.fold((0.0, 0.0), |(stained, all), is_stained| (stained + f64::from(is_stained), all + 1.0));
             stained >= LEAST_SHARE * all
         };
-        Ok(Self { squares: Squares { corners: tiling.corners().filter(holds_tissue).collect(), side: tiling.side }, canvas })
+        Ok(Self {
+            squares: Squares { corners: tiling.corners().filter(holds_tissue).collect(), side: tiling.side },
+            canvas,
+        })
     }
 
     /// The slide, darkened where no tile is taken.

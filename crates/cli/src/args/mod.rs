@@ -52,7 +52,9 @@ pub enum Command {
     /// Copy a method's selected models to a folder, from which `predict` works without the store.
     Export(ExportArgs),
     /// Draw where a method looked on each test slide, from a fold that did not train on it.
-    #[command(after_help = "Example:\n  milbench heatmap results/table4/lung --method Slot-MIL --slides slides/ --output maps/")]
+    #[command(
+        after_help = "Example:\n  milbench heatmap results/table4/lung --method Slot-MIL --slides slides/ --output maps/"
+    )]
     Heatmap(Box<HeatmapArgs>),
     /// Cut slides into tiles and encode them: a feature file for each slide. An interrupted command carries on.
     #[command(after_help = "Example:\n  milbench extract slides/ --encoder resnet18 --output feats/")]
@@ -259,7 +261,9 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let parts = text.split_once('/').and_then(|(number, count)| Some(Self { number: number.trim().parse().ok()?, count: count.trim().parse().ok()? }));
+        let parts = text.split_once('/').and_then(|(number, count)| {
+            Some(Self { number: number.trim().parse().ok()?, count: count.trim().parse().ok()? })
+        });
         parts.filter(|shard| (1..=shard.count).contains(&shard.number)).ok_or("expected I/N, with I from 1 to N")
     }
 }

@@ -60,4 +60,3 @@ pub struct ExportArgs {
     #[arg(long, value_name = "DIR")]
     pub store: Option<PathBuf>,
 }
-

@@ -143,7 +143,8 @@ impl ImageArgs {
     pub fn apply(&self, spec: &mut CohortSpec) -> Result<()> {
         for (given, own) in [(&self.slides, &mut spec.slides), (&self.annotations, &mut spec.annotations)] {
             if let Some(path) = given {
-                *own = Some(path.exists().then(|| path.clone()).ok_or_else(|| Problem::in_file(path, "no such folder"))?);
+                *own =
+                    Some(path.exists().then(|| path.clone()).ok_or_else(|| Problem::in_file(path, "no such folder"))?);
             }
         }
         if !self.lesion.is_empty() {
@@ -155,10 +156,17 @@ impl ImageArgs {
 
 /// `20x` will do for 20.
 fn positive(text: &str) -> std::result::Result<f64, &'static str> {
-    text.trim_end_matches(['x', 'X', '×']).parse().ok().filter(|number| (1e-3..1e6).contains(number)).ok_or("expected a number above 0")
+    text.trim_end_matches(['x', 'X', '×'])
+        .parse()
+        .ok()
+        .filter(|number| (1e-3..1e6).contains(number))
+        .ok_or("expected a number above 0")
 }
 
 fn colours(text: &str, least: f32) -> std::result::Result<[f32; 3], &'static str> {
     let values = text.split(',').map(|value| value.trim().parse().ok().filter(|value| (least..=1.0).contains(value)));
-    values.collect::<Option<Vec<f32>>>().and_then(|values| values.try_into().ok()).ok_or("expected three numbers up to 1, as in 0.5,0.5,0.5")
+    values
+        .collect::<Option<Vec<f32>>>()
+        .and_then(|values| values.try_into().ok())
+        .ok_or("expected three numbers up to 1, as in 0.5,0.5,0.5")
 }

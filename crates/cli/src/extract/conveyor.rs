@@ -56,18 +56,29 @@ struct Open<'a> {
 }
 
 fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T, String> {
-    let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(anyhow!(crate::panic_message(&*panic))));
+    let result =
+        catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(anyhow!(crate::panic_message(&*panic))));
     result.map_err(|error| format!("{error:#}"))
 }
 
 impl<'a> Conveyor<'a> {
     pub fn new(args: &'a ExtractArgs, library: &'a OpenSlide, encoder: &'a Chosen, device: Device) -> Self {
-        let batch = args.batch.unwrap_or((BATCH_PIXELS[usize::from(device != Device::Cpu)] / args.tile.pow(2)).clamp(1, 256));
-        Self { args, library, encoder, batch, progress: Progress::new("Extracting"), bytes_done: 0.into(), tiles_done: 0.into() }
+        let batch =
+            args.batch.unwrap_or((BATCH_PIXELS[usize::from(device != Device::Cpu)] / args.tile.pow(2)).clamp(1, 256));
+        Self {
+            args,
+            library,
+            encoder,
+            batch,
+            progress: Progress::new("Extracting"),
+            bytes_done: 0.into(),
+            tiles_done: 0.into(),
+        }
     }
 
     pub fn run(&self, jobs: &[Job]) -> Vec<Outcome> {
-        let (outcomes, total) = (Vec::from_iter(jobs.iter().map(|_| OnceLock::new())), jobs.iter().map(|job| job.bytes).sum::<u64>());
+        let (outcomes, total) =
+            (Vec::from_iter(jobs.iter().map(|_| OnceLock::new())), jobs.iter().map(|job| job.bytes).sum::<u64>());
         let opened = jobs.iter().zip(&outcomes).filter_map(|(job, outcome)| {
             let skip = |reason| {
                 self.bytes_done.fetch_add(job.bytes, SeqCst);
@@ -85,9 +96,11 @@ impl<'a> Conveyor<'a> {
             while let Some((open, rows)) = next() {
                 self.bytes_done.fetch_add(open.job.bytes * rows.len() as u64 / open.corners.len() as u64, SeqCst);
                 if open.outcome.get().is_none() {
-                    caught(|| self.take(&open, rows)).unwrap_or_else(|reason| self.fail(open.job, open.outcome, reason));
+                    caught(|| self.take(&open, rows))
+                        .unwrap_or_else(|reason| self.fail(open.job, open.outcome, reason));
                 }
-                let (ended, tiles) = (outcomes.iter().filter(|outcome| outcome.get().is_some()).count(), self.tiles_done.load(SeqCst));
+                let (ended, tiles) =
+                    (outcomes.iter().filter(|outcome| outcome.get().is_some()).count(), self.tiles_done.load(SeqCst));
                 let status = format!("{ended} of {} slides, {} tiles", jobs.len(), with_commas(tiles as u64));
                 self.progress.update(self.bytes_done.load(SeqCst) as f64 / total.max(1) as f64, &status);
             }
@@ -100,7 +113,8 @@ impl<'a> Conveyor<'a> {
 
     fn fail(&self, job: &Job, outcome: &OnceLock<Outcome>, reason: String) {
         if outcome.set(Err(reason)).is_ok() {
-            self.progress.say(&format!("{} failed; the reason follows at the end.", milbench_core::problem::plain(&job.name)));
+            self.progress
+                .say(&format!("{} failed; the reason follows at the end.", milbench_core::problem::plain(&job.name)));
         }
     }
 
@@ -109,8 +123,13 @@ impl<'a> Conveyor<'a> {
         let tiling = Tiling::new(&slide, args.scale(), args.tile, args.mpp)?;
         let corners = if args.tissue == TissueArg::Auto {
             let (tissue, mask) = (Tissue::find(&slide, &tiling)?, args.masks().join(format!("{}.png", job.name)));
-            atomic::write(&mask, &[&tissue.mask().png()]).with_context(|| format!("cannot write {}", mask.display()))?;
-            ensure!(!tissue.squares.corners.is_empty(), "shows no tissue; look at {}, and if it has some use --tissue none", mask.display());
+            atomic::write(&mask, &[&tissue.mask().png()])
+                .with_context(|| format!("cannot write {}", mask.display()))?;
+            ensure!(
+                !tissue.squares.corners.is_empty(),
+                "shows no tissue; look at {}, and if it has some use --tissue none",
+                mask.display()
+            );
             tissue.squares.corners
         } else {
             tiling.corners().collect()
@@ -121,7 +140,8 @@ impl<'a> Conveyor<'a> {
     }
 
     fn take(&self, Open { job, outcome, slide, tiling, corners, file }: &Open, rows: Range<usize>) -> Result<()> {
-        let tiles = corners[rows.clone()].iter().map(|&corner| tiling.tile(slide, corner)).collect::<Result<Vec<_>>>()?;
+        let tiles =
+            corners[rows.clone()].iter().map(|&corner| tiling.tile(slide, corner)).collect::<Result<Vec<_>>>()?;
         let features = self.encoder.encoder.encode(&Vec::from_iter(tiles.iter().map(|tile| tile.pixels.as_slice())))?;
         ensure!(features.len() == rows.len() * self.encoder.dim, "the encoder's width changes from batch to batch");
         self.tiles_done.fetch_add(rows.len(), SeqCst);
@@ -138,7 +158,8 @@ impl<'a> Conveyor<'a> {
 
     /// Those of `features`, and of `coords`: TRIDENT's, CLAM's where they apply, and our own.
     fn attributes(&self, job: &Job, slide: &Slide, tiling: &Tiling) -> [Attributes; 2] {
-        let (text, whole) = (|text: &str| Attribute::Text(text.to_owned()), |number: f64| Attribute::Whole(number.round() as i64));
+        let (text, whole) =
+            (|text: &str| Attribute::Text(text.to_owned()), |number: f64| Attribute::Whole(number.round() as i64));
         let of_features = vec![
             ("name", text(&job.name)),
             ("encoder", text(&self.encoder.name)),

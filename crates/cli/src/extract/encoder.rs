@@ -19,7 +19,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use crate::{args::ExtractArgs, say, slides};
 
-const BUILT_IN: [(&str, Depth, &str); 2] = [("resnet18", Depth::Resnet18, "timm/resnet18.a1_in1k"), ("resnet50", Depth::Resnet50, "timm/resnet50.a1_in1k")];
+const BUILT_IN: [(&str, Depth, &str); 2] =
+    [("resnet18", Depth::Resnet18, "timm/resnet18.a1_in1k"), ("resnet50", Depth::Resnet50, "timm/resnet50.a1_in1k")];
 const WEIGHTS_FILE: &str = "model.safetensors";
 const IMAGENET: Normalisation = Normalisation { mean: [0.485, 0.456, 0.406], sd: [0.229, 0.224, 0.225] };
 const LIMIT_MB: u64 = 16 << 10;
@@ -37,10 +38,15 @@ pub fn choose(args: &ExtractArgs, device: Device) -> Result<Chosen> {
     let built_in = BUILT_IN.iter().find(|(name, ..)| args.encoder.eq_ignore_ascii_case(name));
     let (name, file) = match built_in {
         Some(&(name, _, usual)) => (name.to_owned(), weights(args.weights.as_deref().unwrap_or(usual))?),
-        None if args.weights.is_some() => return Err(Problem::new("--weights is for resnet18 and resnet50; a TorchScript file has its own").into()),
-        None if Path::new(&args.encoder).is_file() => (slides::name(args.encoder.as_ref()), PathBuf::from(&args.encoder)),
+        None if args.weights.is_some() => {
+            return Err(Problem::new("--weights is for resnet18 and resnet50; a TorchScript file has its own").into());
+        }
+        None if Path::new(&args.encoder).is_file() => {
+            (slides::name(args.encoder.as_ref()), PathBuf::from(&args.encoder))
+        }
         None => {
-            let problem = Problem::new(format!("--encoder {}: no such encoder, and no such TorchScript file", args.encoder));
+            let problem =
+                Problem::new(format!("--encoder {}: no such encoder, and no such TorchScript file", args.encoder));
             return Err(problem.hint(suggest(&args.encoder, &BUILT_IN.map(|(name, ..)| name))).into());
         }
     };
@@ -57,11 +63,14 @@ pub fn choose(args: &ExtractArgs, device: Device) -> Result<Chosen> {
     let (encoder, dim) = tried().map_err(|error| {
         let hint = match built_in {
             Some(_) => "the weights must be safetensors under timm's or torchvision's names".into(),
-            None => format!("save a module with torch.jit.save that maps [tiles, 3, {0}, {0}] to [tiles, width]", args.tile),
+            None => {
+                format!("save a module with torch.jit.save that maps [tiles, 3, {0}, {0}] to [tiles, width]", args.tile)
+            }
         };
         Problem::in_file(&file, format!("cannot be used as {name}: {error:#}")).hint(hint)
     })?;
-    let checksum = checksum::of(&[&bytes, format!("{:?}", [normalisation.mean, normalisation.sd]).as_bytes()])[..12].to_owned();
+    let checksum =
+        checksum::of(&[&bytes, format!("{:?}", [normalisation.mean, normalisation.sd]).as_bytes()])[..12].to_owned();
     Ok(Chosen { encoder, name, checksum, dim })
 }
 
@@ -71,35 +80,45 @@ fn weights(source: &str) -> Result<PathBuf> {
     if path.exists() {
         return Ok(if path.is_dir() { path.join(WEIGHTS_FILE) } else { path.to_owned() });
     }
-    let is_word = |part: &&str| part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let is_word = |part: &&str| {
+        part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
     let parts = Vec::from_iter(source.split('/'));
     if parts.len() != 2 || !parts.iter().all(is_word) || source.ends_with(".safetensors") {
-        return Err(Problem::in_file(path, "no such file or folder").hint("or name a model on the hub, as in timm/resnet50.tv_in1k").into());
+        return Err(Problem::in_file(path, "no such file or folder")
+            .hint("or name a model on the hub, as in timm/resnet50.tv_in1k")
+            .into());
     }
     let file = slides::cache().join("weights").join(source).join(WEIGHTS_FILE);
     if !file.exists() {
         download(source, &file).map_err(|error| {
-            Problem::new(format!("{source} cannot be downloaded: {error:#}")).hint(format!("get its {WEIGHTS_FILE} on another machine, and name that with --weights"))
+            Problem::new(format!("{source} cannot be downloaded: {error:#}"))
+                .hint(format!("get its {WEIGHTS_FILE} on another machine, and name that with --weights"))
         })?;
     }
     Ok(file)
 }
 
 fn download(model: &str, file: &Path) -> anyhow::Result<()> {
-    if std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str())) {
+    if std::env::var("HF_HUB_OFFLINE")
+        .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()))
+    {
         return Err(anyhow!("HF_HUB_OFFLINE is set"));
     }
     let hub = std::env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-    let (address, folder) = (format!("{}/{model}/resolve/main/{WEIGHTS_FILE}", hub.trim_end_matches('/')), file.parent().unwrap_or(file));
+    let (address, folder) =
+        (format!("{}/{model}/resolve/main/{WEIGHTS_FILE}", hub.trim_end_matches('/')), file.parent().unwrap_or(file));
     say!("Downloading {address} into {}.", folder.display());
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     let minutes = |minutes: u64| Some(Duration::from_secs(60 * minutes));
     let config = ureq::Agent::config_builder().tls_config(tls).timeout_connect(minutes(1)).timeout_global(minutes(60));
     let mut body = config.build().new_agent().get(&address).call()?.into_body();
-    let mut draft = atomic::draft(folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+    let mut draft =
+        atomic::draft(&slides::cache()).with_context(|| format!("cannot write to {}", slides::cache().display()))?;
     io::copy(&mut body.with_config().limit(LIMIT_MB << 20).reader(), &mut draft)?;
     // A proxy's page of error must not stay in the cache.
     milbench_nn::encoders::check_safetensors(&fs::read(draft.path())?)?;
+    fs::create_dir_all(folder)?;
     draft.persist(file)?;
     Ok(())
 }

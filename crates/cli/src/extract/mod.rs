@@ -71,16 +71,37 @@ pub fn extract(args: &ExtractArgs) -> Result<ExitCode> {
     let (encoder, all) = (encoder::choose(args, device)?, jobs.len());
     let jobs = unfinished(jobs, args, &encoder)?;
     atomic::remove_drafts(&args.output, atomic::ABANDONED_AFTER);
-    say!("{}: {} to extract with {} on {device}, {} done before.", count(all, "slide"), jobs.len(), plain(&encoder.name), all - jobs.len());
+    say!(
+        "{}: {} to extract with {} on {device}, {} done before.",
+        count(all, "slide"),
+        jobs.len(),
+        plain(&encoder.name),
+        all - jobs.len()
+    );
 
     let outcomes = Conveyor::new(args, &library, &encoder, device).run(&jobs);
-    let failed = jobs.iter().zip(&outcomes).filter_map(|(job, outcome)| Some(Problem::in_file(&job.slide, outcome.as_ref().err()?)));
+    let failed = jobs
+        .iter()
+        .zip(&outcomes)
+        .filter_map(|(job, outcome)| Some(Problem::in_file(&job.slide, outcome.as_ref().err()?)));
     let (failed, tiles) = (Problems(failed.collect()), outcomes.iter().flatten().sum::<usize>());
     let (seconds, written) = (start.elapsed().as_secs_f64(), jobs.len() - failed.0.len());
-    let masks = if args.tissue == TissueArg::Auto && written > 0 { format!(" Check the tissue that was found in {}.", args.masks().display()) } else { String::new() };
-    let rest = if failed.0.is_empty() { String::new() } else { format!(" {} failed; the same command tries again.", count(failed.0.len(), "slide")) };
+    let masks = if args.tissue == TissueArg::Auto && written > 0 {
+        format!(" Check the tissue that was found in {}.", args.masks().display())
+    } else {
+        String::new()
+    };
+    let rest = if failed.0.is_empty() {
+        String::new()
+    } else {
+        format!(" {} failed; the same command tries again.", count(failed.0.len(), "slide"))
+    };
     let (files, tiles) = (count(written, "file"), with_commas(tiles as u64));
-    say!("{failed:#}Wrote {files} with {tiles} tiles to {} in {}.{masks}{rest}", args.output.display(), duration(seconds));
+    say!(
+        "{failed:#}Wrote {files} with {tiles} tiles to {} in {}.{masks}{rest}",
+        args.output.display(),
+        duration(seconds)
+    );
     Ok(match failed.0.len() {
         0 => ExitCode::SUCCESS,
         failed if failed == all => BAD_INPUT.into(),
@@ -93,18 +114,23 @@ fn jobs(args: &ExtractArgs) -> problem::Result<Vec<Job>> {
     for place in &args.slides {
         let found = problems.collect(slides::files(place, IMAGE_EXTENSIONS));
         if found.as_ref().is_some_and(Vec::is_empty) {
-            problems.push(Problem::in_file(place, "holds no slide").hint(format!("slides end in .{}", IMAGE_EXTENSIONS.join(", ."))));
+            problems.push(
+                Problem::in_file(place, "holds no slide")
+                    .hint(format!("slides end in .{}", IMAGE_EXTENSIONS.join(", ."))),
+            );
         }
         for slide in found.into_iter().flatten() {
             let name = slides::name(&slide);
             match named.insert(name.clone(), slide.clone()) {
                 Some(other) if files::absolute(&other) == files::absolute(&slide) => {}
                 Some(other) => {
-                    let problem = Problem::new(format!("{} and {} would both be {name}.h5", other.display(), slide.display()));
+                    let problem =
+                        Problem::new(format!("{} and {} would both be {name}.h5", other.display(), slide.display()));
                     problems.push(problem.hint("rename one, or extract each folder to an --output of its own"));
                 }
                 None => {
-                    let (bytes, features) = (fs::metadata(&slide).map_or(0, |about| about.len()), args.output.join(format!("{name}.h5")));
+                    let (bytes, features) =
+                        (fs::metadata(&slide).map_or(0, |about| about.len()), args.output.join(format!("{name}.h5")));
                     jobs.push(Job { slide, name, bytes, features });
                 }
             }
@@ -125,7 +151,9 @@ fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> 
             Some([Ok(Some(recipe)), Ok(source)]) if recipe == plain_recipe || recipe.starts_with(&assuming) => {
                 left.extend((job.bytes > 0 && source != Some(job.source())).then_some(job));
             }
-            Some([Ok(recipe), _]) => others.push(format!("{}.h5 ({})", job.name, recipe.as_deref().unwrap_or("by another program"))),
+            Some([Ok(recipe), _]) => {
+                others.push(format!("{}.h5 ({})", job.name, recipe.as_deref().unwrap_or("by another program")))
+            }
             Some([Err(_), _]) => {
                 damaged.push(job.features.clone());
                 left.push(job);
@@ -133,8 +161,14 @@ fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> 
         }
     }
     if !others.is_empty() {
-        let problem = Problem::in_file(&args.output, format!("has {} that were not made with {assuming}", count(others.len(), "file")));
-        return Err(Problems::from(problem.listing(others).hint("repeat the earlier flags, or name another folder with --output")).into());
+        let problem = Problem::in_file(
+            &args.output,
+            format!("has {} that were not made with {assuming}", count(others.len(), "file")),
+        );
+        return Err(Problems::from(
+            problem.listing(others).hint("repeat the earlier flags, or name another folder with --output"),
+        )
+        .into());
     }
     damaged.iter().try_for_each(|file| set_aside(file))?;
     Ok(left)

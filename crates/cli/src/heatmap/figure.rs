@@ -28,19 +28,34 @@ pub fn choose<'a>(table: &Results, cohort: &'a Cohort, scenery: &Scenery) -> pro
     let mut chosen = if named.is_empty() { pieces(cohort) } else { find_pieces(cohort, &named)? };
     if named.is_empty() {
         chosen.retain(|piece| is_tested(piece) && piece.features.tiles.is_some());
-        chosen.sort_by_cached_key(|piece| (!scenery.has_outlines(piece.name), std::cmp::Reverse(cohort.slides[piece.bag].label)));
+        chosen.sort_by_cached_key(|piece| {
+            (!scenery.has_outlines(piece.name), std::cmp::Reverse(cohort.slides[piece.bag].label))
+        });
         chosen.truncate(SLIDES);
     }
     if chosen.is_empty() {
-        let problem = Problem::new(format!("the figure `heatmaps` needs coordinates, and no test slide of {} has any", table.cohort));
-        return Err(problem.hint("use feature files with `coords`, as `milbench extract` and CLAM's h5_files have").into());
+        let problem = Problem::new(format!(
+            "the figure `heatmaps` needs coordinates, and no test slide of {} has any",
+            table.cohort
+        ));
+        return Err(problem
+            .hint("use feature files with `coords`, as `milbench extract` and CLAM's h5_files have")
+            .into());
     }
     let unfit = chosen.iter().filter(|piece| !is_tested(piece) || piece.features.tiles.is_none());
-    let refuse = |piece: &Piece| Problem::new(format!("`table.slides`: `{}` is never tested, or has no coordinates", piece.name));
+    let refuse = |piece: &Piece| {
+        Problem::new(format!("`table.slides`: `{}` is never tested, or has no coordinates", piece.name))
+    };
     Problems(unfit.map(refuse).collect()).or(chosen)
 }
 
-pub fn draw(table: &Results, cohort: &Cohort, spec: &CohortSpec, store: &RunStore, device: Device) -> Result<Vec<File>> {
+pub fn draw(
+    table: &Results,
+    cohort: &Cohort,
+    spec: &CohortSpec,
+    store: &RunStore,
+    device: Device,
+) -> Result<Vec<File>> {
     let scenery = Scenery::new(spec)?;
     let rows = table.rows.iter().filter(|row| row.imported.is_none() && row.failed() == 0).take(METHOD_LIMIT);
     let scorers = rows.map(|row| Scorer::new(table, row, store, cohort)).collect::<problem::Result<Vec<_>>>()?;
@@ -58,10 +73,14 @@ pub fn draw(table: &Results, cohort: &Cohort, spec: &CohortSpec, store: &RunStor
         maps.iter_mut().zip(scene.in_lesion.iter().cycle()).for_each(|(map, in_lesion)| map.score_against(in_lesion));
         Ok((scene, maps))
     };
-    let each = chosen.par_iter().map(|piece| column(piece).map_err(|error: anyhow::Error| error.context(format!("no heatmap of {}", piece.name))));
+    let each = chosen.par_iter().map(|piece| {
+        column(piece).map_err(|error: anyhow::Error| error.context(format!("no heatmap of {}", piece.name)))
+    });
     let columns: Vec<_> = compute::pool(device, cohort)?.install(|| each.collect::<Result<_>>())?;
     let parts = std::slice::from_ref(table);
-    let [svg, pdf, png] = maps::comparison(milbench_report::title(parts), milbench_report::warnings(parts), &table.task, &columns).formats()?;
+    let [svg, pdf, png] =
+        maps::comparison(milbench_report::title(parts), milbench_report::warnings(parts), &table.task, &columns)
+            .formats()?;
     let numbers = maps::summary(&table.task, columns.iter().flat_map(|(_, maps)| maps).map(|map| &map.about))?;
     Ok(milbench_report::figure_files(Figure::Heatmaps, [svg, pdf, png, numbers]))
 }

@@ -46,10 +46,14 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
     let cohort = chosen.survey(Purpose::Prediction { dim: results.dim }, &store.0)?.passed()?;
     ensemble::check_width(&cohort, &row.name, results.dim, results.source.encoder.as_ref())?;
     let mut scorer = Scorer::new(&results, row, &store, &cohort)?;
-    scorer.runs.retain(|run| args.fold.is_none_or(|fold| run.fold == fold) && args.seed.is_none_or(|seed| run.seed == seed));
+    scorer
+        .runs
+        .retain(|run| args.fold.is_none_or(|fold| run.fold == fold) && args.seed.is_none_or(|seed| run.seed == seed));
     let wanted = choose_pieces(args, &cohort, &scorer)?;
 
-    let summary = |maps: &[About]| files::write_all(&args.output, vec![(summary_name.clone(), maps::summary(&results.task, maps)?)]);
+    let summary = |maps: &[About]| {
+        files::write_all(&args.output, vec![(summary_name.clone(), maps::summary(&results.task, maps)?)])
+    };
     summary(&[])?;
     let (progress, done) = (Progress::new("Drawing"), AtomicUsize::new(0));
     let drawer = Drawer { args, results: &results, scorer, scenery, device };
@@ -66,15 +70,22 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
     let (mut drawn, mut failed, mut remarked) = (Vec::new(), Problems::default(), BTreeMap::<String, Vec<&str>>::new());
     for (piece, (outcome, remarks)) in wanted.iter().zip(outcomes) {
         remarks.into_iter().for_each(|remark| remarked.entry(remark).or_default().push(piece.name));
-        outcome.map_or_else(|error| failed.push(Problem::new(format!("{}: {error:#}", piece.name))), |about| drawn.push(about));
+        outcome.map_or_else(
+            |error| failed.push(Problem::new(format!("{}: {error:#}", piece.name))),
+            |about| drawn.push(about),
+        );
     }
     summary(&drawn)?;
     let aucs = Vec::from_iter(drawn.iter().filter_map(|about| about.patch_auc));
     if !aucs.is_empty() {
         let (mean, slides) = (aucs.iter().sum::<f64>() / aucs.len() as f64, count(aucs.len(), "slide"));
-        print(&format!("Patch-level AUC: {mean:.3}, the mean over {slides} with tiles both inside and outside the outlines.\n"));
+        print(&format!(
+            "Patch-level AUC: {mean:.3}, the mean over {slides} with tiles both inside and outside the outlines.\n"
+        ));
     }
-    let notes = String::from_iter(remarked.into_iter().map(|(remark, slides)| Note::new(remark).listing(slides).render("note", false)));
+    let notes = String::from_iter(
+        remarked.into_iter().map(|(remark, slides)| Note::new(remark).listing(slides).render("note", false)),
+    );
     say!("{notes}{failed:#}Wrote {} and {summary_name} to {}.", count(drawn.len(), "slide"), args.output.display());
     Ok(if failed.0.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -112,17 +123,26 @@ fn find_pieces<'a>(cohort: &'a Cohort, wanted: &[String]) -> problem::Result<Vec
 fn choose_pieces<'a>(args: &HeatmapArgs, cohort: &'a Cohort, scorer: &Scorer) -> problem::Result<Vec<Piece<'a>>> {
     let role = |piece: &Piece| scorer.run_for(piece.bag).map(|(role, _)| role);
     if scorer.runs.is_empty() {
-        return Err(Problem::new("no finished run has that --fold and --seed").hint("both count as in runs.csv").into());
+        return Err(Problem::new("no finished run has that --fold and --seed")
+            .hint("both count as in runs.csv")
+            .into());
     }
     if args.slide.is_empty() {
         let mut all = pieces(cohort);
         all.retain(|piece| role(piece).is_some_and(|role| role != Role::Validation));
-        return if all.is_empty() { Err(Problem::new("none of these slides was tested, or is new").hint("name others with --slide").into()) } else { Ok(all) };
+        return if all.is_empty() {
+            Err(Problem::new("none of these slides was tested, or is new").hint("name others with --slide").into())
+        } else {
+            Ok(all)
+        };
     }
     let named = find_pieces(cohort, &args.slide)?;
     let refuse = |piece: &Piece| {
         let runs = if args.fold.is_some() { "that fold" } else { "every fold" };
-        Problem::new(format!("{runs} trained on `{}` or on its patient, so its map would flatter the model", piece.name))
+        Problem::new(format!(
+            "{runs} trained on `{}` or on its patient, so its map would flatter the model",
+            piece.name
+        ))
     };
     Problems(named.iter().filter(|piece| role(piece).is_none()).map(refuse).collect()).or(named)
 }
@@ -130,10 +150,11 @@ fn choose_pieces<'a>(args: &HeatmapArgs, cohort: &'a Cohort, scorer: &Scorer) ->
 /// What would leave the folder, hide the file or take the summary's name is written as in a URL.
 fn file_stem(slide: &str) -> String {
     let is_reserved = slide.starts_with('.') || slide.eq_ignore_ascii_case(SUMMARY);
-    let escape = |(place, c): (usize, char)| match c.is_ascii_control() || "/\\%".contains(c) || place == 0 && is_reserved {
-        true => format!("%{:02X}", c as u32),
-        false => c.into(),
-    };
+    let escape =
+        |(place, c): (usize, char)| match c.is_ascii_control() || "/\\%".contains(c) || place == 0 && is_reserved {
+            true => format!("%{:02X}", c as u32),
+            false => c.into(),
+        };
     slide.chars().enumerate().map(escape).collect()
 }
 
@@ -147,20 +168,28 @@ struct Drawer<'a> {
 
 impl Drawer<'_> {
     fn draw(&self, piece: &Piece, remarks: &mut Remarks) -> Result<About> {
-        let (map, scene) = rayon::join(|| self.scorer.map(piece, self.device), || self.scenery.scene(piece.name, piece.features, remarks));
+        let (map, scene) = rayon::join(
+            || self.scorer.map(piece, self.device),
+            || self.scenery.scene(piece.name, piece.features, remarks),
+        );
         let (mut map, (scene, image)) = (map?, scene?.unzip());
         scene.iter().flat_map(|scene| &scene.in_lesion).for_each(|in_lesion| map.score_against(in_lesion));
         let (task, warnings) = (&self.results.task, &milbench_report::warnings(std::slice::from_ref(self.results)));
         let shading = if self.args.scale == ScaleArg::Rank { Shading::Rank } else { Shading::Linear };
         let (map, scene, image, shades) = (&map, scene.as_ref(), image.flatten(), &shading.shades(&map.scores));
         let top_tiles = |(scene, image): (&maps::Scene, &milbench_slide::Slide)| {
-            let read = |place: usize| Ok((place, image.square(scene.squares.corners[place], scene.squares.side, 2 * TOP_TILE_SIDE as usize)?));
-            map.top_sheet(task, warnings, scene, map.top(self.args.top).into_iter().map(read).collect::<Result<_>>()?).png()
+            let read = |place: usize| {
+                Ok((place, image.square(scene.squares.corners[place], scene.squares.side, 2 * TOP_TILE_SIDE as usize)?))
+            };
+            map.top_sheet(task, warnings, scene, map.top(self.args.top).into_iter().map(read).collect::<Result<_>>()?)
+                .png()
         };
         type Maker<'m> = &'m (dyn Fn() -> Option<Result<Vec<u8>>> + Sync);
         let makers: [(&str, &str, Maker); 6] = [
             ("", "csv", &|| Some(map.csv(scene))),
-            ("", "geojson", &|| scene.filter(|scene| scene.is_in_pixels).map(|scene| Ok(scene.squares.geojson(&map.scores, shades)))),
+            ("", "geojson", &|| {
+                scene.filter(|scene| scene.is_in_pixels).map(|scene| Ok(scene.squares.geojson(&map.scores, shades)))
+            }),
             ("", "png", &|| scene.map(|scene| Ok(scene.picture(&scene.canvas, Some(shades)).png()))),
             ("sheets/", "png", &|| scene.map(|scene| map.sheet(task, warnings, scene, shading).png())),
             ("slots/", "png", &|| Some(map.slot_sheet(task, warnings, scene?, shading)?.png())),

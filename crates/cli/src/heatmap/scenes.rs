@@ -28,16 +28,25 @@ struct Shelf {
 impl Shelf {
     fn of(place: &Path, extensions: &[&str]) -> problem::Result<Self> {
         let files = slides::files(place, extensions)?;
-        let names = files.iter().map(|file| file.strip_prefix(place).ok().filter(|rest| rest.file_name().is_some()).unwrap_or(file).with_extension(""));
+        let names = files.iter().map(|file| {
+            file.strip_prefix(place).ok().filter(|rest| rest.file_name().is_some()).unwrap_or(file).with_extension("")
+        });
         let names = Vec::from_iter(names.map(|name| name.to_string_lossy().into_owned()));
-        Ok(Self { place: place.to_owned(), names: Names::new(names.iter().map(|name| milbench_data::slide_id(name)).enumerate()), files })
+        Ok(Self {
+            place: place.to_owned(),
+            names: Names::new(names.iter().map(|name| milbench_data::slide_id(name)).enumerate()),
+            files,
+        })
     }
 
     fn find(&self, slide: &str) -> Result<Option<&PathBuf>> {
         match self.names.find(slide) {
             [] => Ok(None),
             &[one] => Ok(Some(&self.files[one])),
-            several => bail!("it could be any of {}", list(&Vec::from_iter(several.iter().map(|&file| self.files[file].display().to_string())))),
+            several => bail!(
+                "it could be any of {}",
+                list(&Vec::from_iter(several.iter().map(|&file| self.files[file].display().to_string())))
+            ),
         }
     }
 }
@@ -57,7 +66,9 @@ pub type Remarks = Vec<String>;
 impl Scenery {
     /// Folders that the cohort names and that are not there are done without.
     pub fn new(spec: &CohortSpec) -> problem::Result<Self> {
-        let shelf = |place: &Option<PathBuf>, extensions| place.as_ref().filter(|place| place.exists()).map(|place| Shelf::of(place, extensions)).transpose();
+        let shelf = |place: &Option<PathBuf>, extensions| {
+            place.as_ref().filter(|place| place.exists()).map(|place| Shelf::of(place, extensions)).transpose()
+        };
         let images = shelf(&spec.slides, IMAGE_EXTENSIONS)?.filter(|shelf| !shelf.files.is_empty());
         Ok(Self {
             images: images.map(|shelf| slides::openslide().map(|library| (shelf, library))).transpose()?,
@@ -73,8 +84,12 @@ impl Scenery {
     }
 
     fn outlines(&self, slide: &str) -> Result<Option<Outlines>> {
-        let Some(file) = self.annotations.as_ref().map(|shelf| shelf.find(slide)).transpose()?.flatten() else { return Ok(None) };
-        let worded = |Problem { message, hint, .. }: &Problem| anyhow!("{message}{}", hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default());
+        let Some(file) = self.annotations.as_ref().map(|shelf| shelf.find(slide)).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        let worded = |Problem { message, hint, .. }: &Problem| {
+            anyhow!("{message}{}", hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default())
+        };
         Outlines::read(file, &self.lesion).map(Some).map_err(|problems| worded(&problems.0[0]))
     }
 
@@ -86,35 +101,64 @@ impl Scenery {
     }
 
     /// `None` for a bag without coordinates.
-    pub fn scene(&self, slide: &str, features: &Features, remarks: &mut Remarks) -> Result<Option<(Scene, Option<Slide<'_>>)>> {
+    pub fn scene(
+        &self,
+        slide: &str,
+        features: &Features,
+        remarks: &mut Remarks,
+    ) -> Result<Option<(Scene, Option<Slide<'_>>)>> {
         let Some(tiles) = features.tiles.as_ref().map(|tiles| tiles.read()).transpose()? else {
             remarks.push("No coordinates, so the scores are only listed by row".into());
             return Ok(None);
         };
-        ensure!(tiles.positions.as_flattened().iter().all(|place| place.abs() < 1e9), "its coordinates are not those of a slide");
+        ensure!(
+            tiles.positions.as_flattened().iter().all(|place| place.abs() < 1e9),
+            "its coordinates are not those of a slide"
+        );
         let Some(side) = tiles.geometry.size.or(self.tile_size).or_else(|| tiles.spacing()) else {
-            remarks.push("No tile size is recorded or can be told, so the scores are only listed by row; give --tile-size".into());
+            remarks.push(
+                "No tile size is recorded or can be told, so the scores are only listed by row; give --tile-size"
+                    .into(),
+            );
             return Ok(None);
         };
-        remarks.extend(tiles.geometry.size.or(self.tile_size).is_none().then(|| format!("No tile size is recorded, so it is taken to be their spacing of {side}")));
+        remarks.extend(
+            tiles
+                .geometry
+                .size
+                .or(self.tile_size)
+                .is_none()
+                .then(|| format!("No tile size is recorded, so it is taken to be their spacing of {side}")),
+        );
         let mut image = self.image(slide, remarks)?;
         let unit = match tiles.geometry.unit {
             Unit::Pixels => Some(1.0).filter(|_| side > 1.0),
             Unit::Micrometres => image.as_ref().and_then(Slide::mpp).or(self.mpp),
         };
         if unit.is_none() {
-            let what = if side > 1.0 { "Micrometres, and no resolution from the slide or --mpp" } else { "Coordinates that count tiles" };
+            let what = if side > 1.0 {
+                "Micrometres, and no resolution from the slide or --mpp"
+            } else {
+                "Coordinates that count tiles"
+            };
             remarks.push(format!("{what}, so without the image, outlines and GeoJSON"));
             image = None;
         }
-        let (shift, scale) = (if tiles.geometry.anchor == Anchor::Centre { side / 2.0 } else { 0.0 }, unit.unwrap_or(1.0));
+        let (shift, scale) =
+            (if tiles.geometry.anchor == Anchor::Centre { side / 2.0 } else { 0.0 }, unit.unwrap_or(1.0));
         let corners = tiles.positions.iter().map(|position| position.map(|place| (place - shift) / scale));
         let squares = Squares { corners: corners.collect(), side: side / scale };
         let canvas = match &image {
             Some(image) => {
                 let [width, height] = image.size();
-                let fits = squares.corners.iter().all(|&[x, y]| (-squares.side..width).contains(&x) && (-squares.side..height).contains(&y));
-                ensure!(fits, "its tiles reach beyond its image of {width} × {height} pixels, so the two are not of one slide");
+                let fits = squares
+                    .corners
+                    .iter()
+                    .all(|&[x, y]| (-squares.side..width).contains(&x) && (-squares.side..height).contains(&y));
+                ensure!(
+                    fits,
+                    "its tiles reach beyond its image of {width} × {height} pixels, so the two are not of one slide"
+                );
                 Canvas::of_slide(image, LONGEST_SIDE)?
             }
             None => Canvas::blank(&squares, LONGEST_SIDE),

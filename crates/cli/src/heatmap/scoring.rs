@@ -51,22 +51,38 @@ pub struct Scorer<'a> {
 }
 
 impl<'a> Scorer<'a> {
-    pub fn new(results: &'a Results, row: &'a RowResults, store: &RunStore, cohort: &'a Cohort) -> problem::Result<Self> {
+    pub fn new(
+        results: &'a Results,
+        row: &'a RowResults,
+        store: &RunStore,
+        cohort: &'a Cohort,
+    ) -> problem::Result<Self> {
         let mut marked = HashMap::<String, Vec<usize>>::new();
         for (place, slide) in results.slides.iter().enumerate() {
             ensemble::marks(slide).for_each(|(_, mark)| marked.entry(mark).or_default().push(place));
         }
         let related = table::slides(cohort).into_iter().map(|slide| {
-            let sharing = |(kind, mark)| marked.get(&mark).into_iter().flatten().map(move |&place| (place, kind != "patient"));
+            let sharing =
+                |(kind, mark)| marked.get(&mark).into_iter().flatten().map(move |&place| (place, kind != "patient"));
             ensemble::marks(&slide).flat_map(sharing).collect()
         });
-        Ok(Self { results, cohort, method: &row.name, runs: ensemble::saved_runs(row, store)?, related: related.collect() })
+        Ok(Self {
+            results,
+            cohort,
+            method: &row.name,
+            runs: ensemble::saved_runs(row, store)?,
+            related: related.collect(),
+        })
     }
 
     /// The first run in which the bag had the best role. `None` if all trained on it.
     pub fn run_for(&self, bag: usize) -> Option<(Role, &SavedRun)> {
         let role = |run: &SavedRun| {
-            let has = |slides: &[usize], itself: bool| self.related[bag].iter().any(|&(place, is_itself)| (is_itself || !itself) && slides.binary_search(&place).is_ok());
+            let has = |slides: &[usize], itself: bool| {
+                self.related[bag]
+                    .iter()
+                    .any(|&(place, is_itself)| (is_itself || !itself) && slides.binary_search(&place).is_ok())
+            };
             let fold = &self.results.folds[run.fold];
             match (has(&fold.train, false), has(&fold.val, false), has(&fold.test, true)) {
                 (true, _, is_tested) => (is_tested && !has(&fold.train, true)).then_some(Role::LeakyTest),
@@ -79,9 +95,14 @@ impl<'a> Scorer<'a> {
 
     /// For a piece whose bag has a run.
     pub fn map(&self, piece: &Piece, device: Device) -> Result<Map> {
-        let ((role, run), bag) = (self.run_for(piece.bag).expect("only such are mapped"), &self.cohort.slides[piece.bag]);
-        let explained = run.explain(&self.results.task, &Bags::open(&[(bag.id.clone(), bag.features.bag.clone())], device, u64::MAX)?)?;
-        let (rows, classes) = (piece.first_row..piece.first_row + piece.features.bag.patches, &self.results.task.classes);
+        let ((role, run), bag) =
+            (self.run_for(piece.bag).expect("only such are mapped"), &self.cohort.slides[piece.bag]);
+        let explained = run.explain(
+            &self.results.task,
+            &Bags::open(&[(bag.id.clone(), bag.features.bag.clone())], device, u64::MAX)?,
+        )?;
+        let (rows, classes) =
+            (piece.first_row..piece.first_row + piece.features.bag.patches, &self.results.task.classes);
         let about = About {
             slide: piece.name.to_owned(),
             method: self.method.to_owned(),

@@ -63,7 +63,11 @@ impl Tiles {
             let mut places = self.positions.clone();
             places.sort_by(|a, b| a[across].total_cmp(&b[across]).then(a[along].total_cmp(&b[along])));
             let neighbours = places.windows(2).filter(|pair| pair[0][across] == pair[1][across]);
-            gaps.extend(neighbours.map(|pair| ((pair[1][along] - pair[0][along]) * 100.0).round() / 100.0).filter(|&gap| gap > 0.0));
+            gaps.extend(
+                neighbours
+                    .map(|pair| ((pair[1][along] - pair[0][along]) * 100.0).round() / 100.0)
+                    .filter(|&gap| gap > 0.0),
+            );
         }
         gaps.sort_by(|a, b| b.total_cmp(a));
         gaps.chunk_by(|a, b| a == b).max_by_key(|equal| equal.len()).map(|equal| equal[0])

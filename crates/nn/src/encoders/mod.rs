@@ -45,7 +45,8 @@ impl Encoder {
 
     /// The file is code, and runs.
     pub fn script(mut file: &[u8], normalisation: Normalisation, device: Device) -> Result<Self> {
-        let mut module = CModule::load_data_on_device(&mut file, device.tch()).ok().context("it is no TorchScript file")?;
+        let mut module =
+            CModule::load_data_on_device(&mut file, device.tch()).ok().context("it is no TorchScript file")?;
         module.f_set_eval().map_err(crate::script_error)?;
         Ok(Self::new(Network::Script(module), normalisation, device))
     }
@@ -60,25 +61,39 @@ impl Encoder {
     pub fn encode(&self, tiles: &[&[[u8; 4]]]) -> Result<Vec<f32>> {
         // A thread takes up the process's count when it first asks for it.
         let (_no_grad, _) = (tch::no_grad_guard(), tch::get_num_threads());
-        let (Normalisation { mean, sd }, count, side) = (self.normalisation, tiles.len() as i64, tiles[0].len().isqrt() as i64);
-        let tables: [[f32; 256]; 3] = std::array::from_fn(|colour| std::array::from_fn(|level| (level as f32 / 255.0 - mean[colour]) / sd[colour]));
+        let (Normalisation { mean, sd }, count, side) =
+            (self.normalisation, tiles.len() as i64, tiles[0].len().isqrt() as i64);
+        let tables: [[f32; 256]; 3] = std::array::from_fn(|colour| {
+            std::array::from_fn(|level| (level as f32 / 255.0 - mean[colour]) / sd[colour])
+        });
         let images = shim::blank(&[tiles.len() * tiles[0].len(), 3]);
         // SAFETY: the tensor is new, contiguous and of that many float32 values.
-        let values = unsafe { std::slice::from_raw_parts_mut(images.data_ptr().cast::<std::mem::MaybeUninit<[f32; 3]>>(), images.numel() / 3) };
+        let values = unsafe {
+            std::slice::from_raw_parts_mut(
+                images.data_ptr().cast::<std::mem::MaybeUninit<[f32; 3]>>(),
+                images.numel() / 3,
+            )
+        };
         for (tile, values) in tiles.iter().zip(values.chunks_mut(tiles[0].len())) {
             assert_eq!(tile.len(), values.len());
-            tile.iter().zip(values).for_each(|(pixel, value)| _ = value.write([0, 1, 2].map(|colour| tables[colour][usize::from(pixel[colour])])));
+            tile.iter().zip(values).for_each(|(pixel, value)| {
+                _ = value.write([0, 1, 2].map(|colour| tables[colour][usize::from(pixel[colour])]))
+            });
         }
         let _turn = (self.device != Device::Cpu).then(|| self.turn.lock());
         let images = images.view([count, side, side, 3]).f_to(self.device.tch())?;
         let features = match &self.network {
             Network::Resnet(resnet) => resnet.features(&images),
-            Network::Script(module) => match module.forward_is(&[IValue::Tensor(ops::channels_first(&images).contiguous())]).map_err(crate::script_error)? {
+            Network::Script(module) => match module
+                .forward_is(&[IValue::Tensor(ops::channels_first(&images).contiguous())])
+                .map_err(crate::script_error)?
+            {
                 IValue::Tensor(features) => features,
                 _ => bail!("it returns something other than one tensor"),
             },
         };
-        let is_vector_each = matches!(features.size()[..], [rows, width] | [rows, width, 1, 1] if rows == count && width > 0);
+        let is_vector_each =
+            matches!(features.size()[..], [rows, width] | [rows, width, 1, 1] if rows == count && width > 0);
         ensure!(is_vector_each, "it returns {:?} for {count} tiles, not [{count}, width]", features.size());
         let features = Vec::<f32>::try_from(features.to_kind(Kind::Float).reshape(-1))?;
         ensure!(features.iter().all(|value| value.is_finite()), "the encoder gives features that are not finite");

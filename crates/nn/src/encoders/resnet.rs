@@ -34,7 +34,11 @@ struct Weights<'a>(SafeTensors<'a>, Device);
 impl Weights<'_> {
     fn tensor(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         let stored = self.0.tensor(name).ok().with_context(|| format!("it has no `{name}`"))?;
-        ensure!(stored.shape().iter().map(|&axis| axis as i64).eq(shape.iter().copied()), "its `{name}` is {:?}, not {shape:?}", stored.shape());
+        ensure!(
+            stored.shape().iter().map(|&axis| axis as i64).eq(shape.iter().copied()),
+            "its `{name}` is {:?}, not {shape:?}",
+            stored.shape()
+        );
         let kind = match stored.dtype() {
             Dtype::F32 => Kind::Float,
             Dtype::F16 => Kind::Half,
@@ -48,7 +52,11 @@ impl Weights<'_> {
         let weight = self.tensor(&format!("{convolution}.weight"), &[outputs, channels, side, side])?;
         let of_norm = |name: &str| self.tensor(&format!("{norm}.{name}"), &[outputs]);
         let gain = of_norm("weight")? / (of_norm("running_var")? + NORM_EPSILON).sqrt();
-        Ok(Filter::new(&(weight * gain.view([-1, 1, 1, 1])), of_norm("bias")? - of_norm("running_mean")? * gain, stride))
+        Ok(Filter::new(
+            &(weight * gain.view([-1, 1, 1, 1])),
+            of_norm("bias")? - of_norm("running_mean")? * gain,
+            stride,
+        ))
     }
 
     /// With the channels that it gives.
@@ -58,8 +66,13 @@ impl Weights<'_> {
             Depth::Resnet50 => vec![[channels, width, 1, 1], [width, width, 3, stride], [width, 4 * width, 1, 1]],
         };
         let outputs = shapes[shapes.len() - 1][1];
-        let filters = shapes.into_iter().zip(1..).map(|(shape, place)| self.filter(["conv", "bn"].map(|kind| format!("{name}.{kind}{place}")), shape));
-        let shortcut = (channels != outputs).then(|| self.filter([0, 1].map(|place| format!("{name}.downsample.{place}")), [channels, outputs, 1, stride]));
+        let filters = shapes
+            .into_iter()
+            .zip(1..)
+            .map(|(shape, place)| self.filter(["conv", "bn"].map(|kind| format!("{name}.{kind}{place}")), shape));
+        let shortcut = (channels != outputs).then(|| {
+            self.filter([0, 1].map(|place| format!("{name}.downsample.{place}")), [channels, outputs, 1, stride])
+        });
         Ok((Block { filters: filters.collect::<Result<_>>()?, shortcut: shortcut.transpose()? }, outputs))
     }
 }
@@ -89,7 +102,8 @@ impl Resnet {
         let through = |stages: &[Vec<Block>], x: Tensor| stages.iter().flatten().fold(x, |x, block| block.forward(&x));
         let (early, late) = self.stages.split_at(EARLY_STAGES);
         let early = |images: Tensor| through(early, ops::max_pool(&self.stem.apply(&images, None, true), 3, 2));
-        let at_once = if images.device() == Device::Cpu { (224 / images.size()[1]).pow(2).max(1) } else { ops::rows(images) };
+        let at_once =
+            if images.device() == Device::Cpu { (224 / images.size()[1]).pow(2).max(1) } else { ops::rows(images) };
         let middle = Tensor::cat(&Vec::from_iter(images.split(at_once, 0).into_iter().map(early)), 0);
         through(late, middle).mean_dim([1, 2].as_slice(), false, None)
     }

@@ -13,8 +13,8 @@ use super::{
 
 /// The longest run of the summed axis, at which a panel is still read in place.
 const DEPTH: usize = 512;
-/// Values of the gathered windows that are held at once, and the fewest pixels that are worth a pass over the weights.
-const GATHERED: usize = 64 << 10;
+/// Values of the windows, outputs and residuals that are held at once, and the fewest pixels that are worth a pass over the weights.
+const BLOCK_VALUES: usize = 64 << 10;
 const LEAST_PIXELS: usize = 96;
 
 /// `[.., terms, outputs]` as panels of [`WIDTH`] outputs, one under the other, so that no product has to copy them.
@@ -30,7 +30,8 @@ pub(super) fn multiply(a: Matrix, panels: Matrix, first: usize, bias: Option<Mat
         let (start, out) = (first + panel * a.columns, out.columns_in(&columns));
         for terms in blocks(a.columns, DEPTH) {
             let rows = start + terms.start..start + terms.end;
-            let addend = if terms.start == 0 { bias.map(|bias| bias.columns_in(&columns).repeated(a.rows)) } else { Some(out) };
+            let addend =
+                if terms.start == 0 { bias.map(|bias| bias.columns_in(&columns).repeated(a.rows)) } else { Some(out) };
             prefetch([panels.rows_after(&rows)]);
             a.columns_in(&terms).times(panels.rows_in(&rows), Precision::Fp32).plus(addend).write(out);
         }
@@ -89,8 +90,13 @@ impl Windows {
 pub fn convolve(images: &Tensor, panels: &Tensor, bias: &Tensor, [side, stride]: [usize; 2], finish: Finish) -> Tensor {
     let (windows, channels) = (Windows::new(images, side, stride), images.size()[3] as usize);
     let (flat, pixels, output) = (images.view(-1), images.flatten(0, 2), windows.blank(bias.numel()));
-    let ([flat, pixels, panels, bias, out], terms) = ([&flat, &pixels, panels, bias, &output].map(Matrix::of), side * side * channels);
-    let (most, residual, floor) = ((GATHERED / terms / 6 * 6).clamp(LEAST_PIXELS, 768), finish.residual.map(Matrix::of), finish.floor());
+    let ([flat, pixels, panels, bias, out], terms) =
+        ([&flat, &pixels, panels, bias, &output].map(Matrix::of), side * side * channels);
+    let (most, residual, floor) = (
+        (BLOCK_VALUES / (terms + 2 * out.columns) / 6 * 6).clamp(LEAST_PIXELS, 768),
+        finish.residual.map(Matrix::of),
+        finish.floor(),
+    );
     let gathered = Scratch::new(most, terms);
     for block in blocks(out.rows, most) {
         let a = if [side, stride] == [1, 1] { pixels.rows_in(&block) } else { gathered.corner(block.len(), terms) };
@@ -108,7 +114,9 @@ pub fn convolve(images: &Tensor, panels: &Tensor, bias: &Tensor, [side, stride]:
         multiply(a, panels, 0, Some(bias), out.rows_in(&block));
         for pixel in block {
             let (own, residual) = (out.row(pixel), residual.map(|residual| residual.streamed_row(pixel)));
-            own.write(|at| floor.max(if let Some(residual) = residual { own.get(at) + residual.get(at) } else { own.get(at) }));
+            own.write(|at| {
+                floor.max(if let Some(residual) = residual { own.get(at) + residual.get(at) } else { own.get(at) })
+            });
         }
     }
     output

@@ -21,10 +21,12 @@ const PLACES: usize = 36;
 
 /// G g Gᵀ of `[outputs, channels, 3, 3]`, as the panels of each place.
 pub fn transformed_panels(weight: &Tensor) -> Option<Tensor> {
-    let g = [[6.0, 0.0, 0.0], [-4.0, -4.0, -4.0], [-4.0, 4.0, -4.0], [1.0, 2.0, 4.0], [1.0, -2.0, 4.0], [0.0, 0.0, 24.0]];
+    let g =
+        [[6.0, 0.0, 0.0], [-4.0, -4.0, -4.0], [-4.0, 4.0, -4.0], [1.0, 2.0, 4.0], [1.0, -2.0, 4.0], [0.0, 0.0, 24.0]];
     let (g, [outputs, channels]) = (Tensor::from_slice2::<f64, _>(&g) / 24.0, [0, 1].map(|axis| weight.size()[axis]));
     let taps = weight.permute([2, 3, 1, 0]).reshape([9, -1]);
-    (channels % LANES as i64 == 0).then(|| as_panels(&g.kron(&g).to_kind(Kind::Float).mm(&taps).view([-1, channels, outputs])))?
+    (channels % LANES as i64 == 0)
+        .then(|| as_panels(&g.kron(&g).to_kind(Kind::Float).mm(&taps).view([-1, channels, outputs])))?
 }
 
 /// Bᵀ d.
@@ -48,15 +50,22 @@ fn spread(d: [Lanes; 6]) -> [Lanes; 6] {
 #[target_feature(enable = "avx512f")]
 fn gather(m: [Lanes; 6]) -> [Lanes; 4] {
     let (sum, gap, far_sum, far_gap) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
-    [m[0] + sum + far_sum, far_gap.mul_add(all(2.0), gap), far_sum.mul_add(all(4.0), sum), far_gap.mul_add(all(8.0), gap) + m[5]]
+    [
+        m[0] + sum + far_sum,
+        far_gap.mul_add(all(2.0), gap),
+        far_sum.mul_add(all(4.0), sum),
+        far_gap.mul_add(all(8.0), gap) + m[5],
+    ]
 }
 
 /// `[pixels, outputs]`, for `[images, height, width, channels]` with a padding of 1.
 #[target_feature(enable = "avx512f")]
 pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Finish) -> Tensor {
-    let ([count, height, width, channels], outputs) = ([0, 1, 2, 3].map(|axis| images.size()[axis] as usize), bias.numel());
+    let ([count, height, width, channels], outputs) =
+        ([0, 1, 2, 3].map(|axis| images.size()[axis] as usize), bias.numel());
     let (pixels, output) = (images.flatten(0, 2), blank(&[count * height * width, outputs]));
-    let ([pixels, panels, bias, out], residual) = ([&pixels, panels, bias, &output].map(Matrix::of), finish.residual.map(Matrix::of));
+    let ([pixels, panels, bias, out], residual) =
+        ([&pixels, panels, bias, &output].map(Matrix::of), finish.residual.map(Matrix::of));
     let [down, across] = [height, width].map(|size| size.div_ceil(4));
     // The pixel at a place of a square's 6 × 6 inputs, if it lies in the image.
     let pixels_of = |square: usize| {
@@ -67,7 +76,16 @@ pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Fin
         }
     };
     // Few squares stay in the cache, but wide weights come from memory and need many to be worth it.
-    let (squares, most) = (count * down * across, if channels <= 64 { 24 } else if channels <= 128 { 48 } else { 132 });
+    let (squares, most) = (
+        count * down * across,
+        if channels <= 64 {
+            24
+        } else if channels <= 128 {
+            48
+        } else {
+            132
+        },
+    );
     let size = squares.div_ceil(squares.div_ceil(most)).next_multiple_of(6);
     // A gap between the places keeps them in different sets of the cache.
     let [in_step, out_step] = [channels, outputs].map(|width| width + LANES);
@@ -75,9 +93,11 @@ pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Fin
     let zeros = Scratch::new(1, channels);
     zeros.all().fill(0.0);
     for block in blocks(squares, size) {
-        let (inputs, products) = (inputs.corner(block.len(), PLACES * in_step), products.corner(block.len(), PLACES * out_step));
+        let (inputs, products) =
+            (inputs.corner(block.len(), PLACES * in_step), products.corner(block.len(), PLACES * out_step));
         for (line, pixel_at) in block.clone().map(pixels_of).enumerate() {
-            let from = |place: usize| pixel_at(place / 6, place % 6).map_or(zeros.all().data, |pixel| start(pixels, pixel));
+            let from =
+                |place: usize| pixel_at(place / 6, place % 6).map_or(zeros.all().data, |pixel| start(pixels, pixel));
             // SAFETY: each pointer is to a whole row of `channels`, a multiple of the lanes, and `inputs` has the 36 places.
             unsafe { spread_square(std::array::from_fn(from), channels, start(inputs, line), in_step) };
         }
@@ -86,7 +106,10 @@ pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Fin
             multiply(inputs.columns_in(&a), panels, place * panels.rows / PLACES, None, products.columns_in(&out));
         }
         for (line, pixel_at) in block.map(pixels_of).enumerate() {
-            let to = |place: usize| pixel_at(place / 4 + 1, place % 4 + 1).map(|pixel| (start(out, pixel), residual.map(|all| start(all, pixel))));
+            let to = |place: usize| {
+                pixel_at(place / 4 + 1, place % 4 + 1)
+                    .map(|pixel| (start(out, pixel), residual.map(|all| start(all, pixel))))
+            };
             // SAFETY: likewise, with rows of `outputs`.
             unsafe { gather_square(start(products, line), out_step, bias, std::array::from_fn(to), finish.floor()) };
         }
@@ -158,7 +181,11 @@ unsafe fn gather_square(from: *mut f32, step: usize, bias: Matrix, to: [Target; 
                 let Some((out, residual)) = to[4 * row + column] else { continue };
                 // SAFETY: the caller's.
                 unsafe {
-                    let addend = if let Some(residual) = residual { bias + Lanes(_mm512_loadu_ps(residual.add(at))) } else { bias };
+                    let addend = if let Some(residual) = residual {
+                        bias + Lanes(_mm512_loadu_ps(residual.add(at)))
+                    } else {
+                        bias
+                    };
                     _mm512_storeu_ps(out.add(at), floor.max(values[column] + addend).0);
                 }
             }

@@ -22,7 +22,8 @@ impl Filter {
     /// `weight` is `[outputs, channels, side, side]`.
     pub fn new(weight: &Tensor, bias: Tensor, stride: i64) -> Self {
         let (side, by_pixel) = (weight.size()[2], weight.permute([0, 2, 3, 1]).contiguous());
-        let winograd = || ([side, stride] == [3, 1]).then(|| kernels::transformed_panels(weight))?.map(Weights::Winograd);
+        let winograd =
+            || ([side, stride] == [3, 1]).then(|| kernels::transformed_panels(weight))?.map(Weights::Winograd);
         let panels = || kernels::as_panels(&by_pixel.flatten(1, 3).tr()).map(Weights::Panels);
         let prepared = kernels::suit(&bias).then(|| winograd().or_else(panels)).flatten();
         Self { weights: prepared.unwrap_or_else(|| Weights::Plain(channels_first(&by_pixel))), bias, side, stride }
@@ -35,9 +36,12 @@ impl Filter {
         let finish = Finish { residual: residual_pixels.as_ref(), relu };
         let pixels = match &self.weights {
             Weights::Winograd(panels) => kernel!(bias, convolve_3x3(images, panels, bias, finish)),
-            Weights::Panels(panels) => kernel!(bias, convolve(images, panels, bias, [side as usize, stride as usize], finish)),
+            Weights::Panels(panels) => {
+                kernel!(bias, convolve(images, panels, bias, [side as usize, stride as usize], finish))
+            }
             Weights::Plain(weight) => {
-                let mut output = channels_last(&channels_first(images).conv2d(weight, Some(bias), stride, side / 2, 1, 1));
+                let mut output =
+                    channels_last(&channels_first(images).conv2d(weight, Some(bias), stride, side / 2, 1, 1));
                 residual.into_iter().for_each(|residual| output += residual);
                 return if relu { output.relu_() } else { output };
             }

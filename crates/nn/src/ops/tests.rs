@@ -173,12 +173,24 @@ fn dropout_drops_its_share_independently_and_its_gradient_has_the_same_mask() {
 
 #[test]
 fn filters_and_pooling_over_images_of_any_size() {
-    let shapes = [(3, 64, 7, 2), (64, 64, 3, 1), (32, 128, 3, 1), (576, 64, 3, 1), (64, 128, 3, 2), (80, 64, 1, 1), (64, 128, 1, 2), (5, 7, 3, 1)];
+    let shapes = [
+        (3, 64, 7, 2),
+        (64, 64, 3, 1),
+        (32, 128, 3, 1),
+        (576, 64, 3, 1),
+        (64, 128, 3, 2),
+        (80, 64, 1, 1),
+        (64, 128, 1, 2),
+        (5, 7, 3, 1),
+    ];
     for (channels, outputs, side, stride) in shapes {
         for [count, height, width] in [[1, 1, 1], [3, 7, 7], [2, 14, 9], [1, 2, 33], [9, 16, 16]] {
             let evaluate = |kind: Kind| {
                 let draw = |shape: &[i64]| Init::Normal(1.0).draw(shape, Key::new(shape.len() as u64)).to_kind(kind);
-                let (images, filter) = (draw(&[count, height, width, channels]), Filter::new(&draw(&[outputs, channels, side, side]).flip(0), draw(&[outputs]), stride));
+                let (images, filter) = (
+                    draw(&[count, height, width, channels]),
+                    Filter::new(&draw(&[outputs, channels, side, side]).flip(0), draw(&[outputs]), stride),
+                );
                 let plain = filter.apply(&images, None, false);
                 [filter.apply(&images, Some(&plain.flip(3)), true), plain, max_pool(&images, 3, 2)]
             };

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use krilla::{Document, geom::Size, page::PageSettings};
 use krilla_svg::{SurfaceExt, SvgSettings};
+use milbench_slide::Picture;
 use resvg::{tiny_skia, usvg};
 
 const PNG_SCALE: f32 = 2.0;
@@ -27,11 +28,14 @@ fn parse(svg: &str) -> Result<usvg::Tree> {
 
 pub fn render(svg: &str) -> Result<[Vec<u8>; 3]> {
     let tree = parse(svg)?;
-    Ok([with_font(svg)?.into(), pdf(&tree)?, png(&tree)?])
+    Ok([with_font(svg)?.into(), pdf(&tree)?, raster(&tree)?.encode_png()?])
 }
 
-pub fn png_alone(svg: &str) -> Result<Vec<u8>> {
-    png(&parse(svg)?)
+/// Less compressed, since there may be one for each of a thousand slides.
+pub fn quick_png(svg: &str) -> Result<Vec<u8>> {
+    let image = raster(&parse(svg)?)?;
+    Ok(Picture { size: [image.width() as usize, image.height() as usize], pixels: image.data().as_chunks().0.to_vec() }
+        .png())
 }
 
 /// Text stays text, and the file carries the glyphs that it uses.
@@ -65,11 +69,11 @@ fn pdf(tree: &usvg::Tree) -> Result<Vec<u8>> {
     document.finish().map_err(|error| anyhow!("the figure cannot be saved as PDF: {error:?}"))
 }
 
-fn png(tree: &usvg::Tree) -> Result<Vec<u8>> {
+fn raster(tree: &usvg::Tree) -> Result<tiny_skia::Pixmap> {
     // A figure with very long names or many panels is drawn smaller rather than filling the memory.
     let scale = PNG_SCALE.min(8000.0 / tree.size().height().max(tree.size().width()));
     let size = tree.size().to_int_size().scale_by(scale).context("the figure has no size")?;
     let mut image = tiny_skia::Pixmap::new(size.width(), size.height()).context("the figure is too large")?;
     resvg::render(tree, tiny_skia::Transform::from_scale(scale, scale), &mut image.as_mut());
-    Ok(image.encode_png()?)
+    Ok(image)
 }

@@ -32,7 +32,7 @@ pub struct Gallery {
 
 impl Gallery {
     pub fn png(&self) -> Result<Vec<u8>> {
-        formats::png_alone(&self.svg()?)
+        formats::quick_png(&self.svg()?)
     }
 
     /// SVG, PDF and PNG.
@@ -47,9 +47,11 @@ impl Gallery {
         };
         let captions = self.panels.iter().flat_map(|panel| &panel.caption).map(|line| text_width(&plain(line), 14));
         let step = captions.chain(self.panels.iter().map(|panel| shown(panel)[0])).max().unwrap_or(0) + MARGIN;
-        let height_of = |line: &[Panel]| CAPTION + line.iter().map(|panel| shown(panel)[1]).max().unwrap_or(0) + MARGIN / 2;
+        let height_of =
+            |line: &[Panel]| CAPTION + line.iter().map(|panel| shown(panel)[1]).max().unwrap_or(0) + MARGIN / 2;
         let body: i32 = self.panels.chunks(self.columns).map(height_of).sum();
-        let size = ((MARGIN + step * self.columns as i32).max(px(760)), body + if self.shading.is_some() { KEY } else { 0 });
+        let size =
+            ((MARGIN + step * self.columns as i32).max(px(760)), body + if self.shading.is_some() { KEY } else { 0 });
 
         // plotters has no images without a second encoder, so they are added to its drawing.
         let mut images = String::new();
@@ -61,7 +63,9 @@ impl Gallery {
                     area.draw_text(&plain(&panel.caption[1]), &style(13).color(&MUTED), (x, top + px(31)))?;
                     let ([width, height], y) = (shown(panel), area.get_base_pixel().1 + top + CAPTION);
                     let data = BASE64_STANDARD.encode(panel.picture.png());
-                    images += &format!("<image x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" href=\"data:image/png;base64,{data}\"/>\n");
+                    images += &format!(
+                        "<image x=\"{x}\" y=\"{y}\" width=\"{width}\" height=\"{height}\" href=\"data:image/png;base64,{data}\"/>\n"
+                    );
                 }
                 top += height_of(line);
             }
@@ -80,7 +84,10 @@ fn draw_key(area: &Area, y: i32, shading: Shading) -> Result<()> {
         let corners = [(start + place * step, y - px(7)), (start + steps * step, y + px(7))];
         area.draw(&Rectangle::new(corners, RGBColor(red, green, blue).filled()))?;
     }
-    area.draw(&Rectangle::new([(start, y - px(7)), (start + steps * step, y + px(7))], MUTED.stroke_width(px(1) as u32)))?;
+    area.draw(&Rectangle::new(
+        [(start, y - px(7)), (start + steps * step, y + px(7))],
+        MUTED.stroke_width(px(1) as u32),
+    ))?;
     let high = if shading == Shading::Rank { "its highest, by rank" } else { "its highest" };
     Ok(area.draw_text(high, &style(13), (start + steps * step + MARGIN, y))?)
 }

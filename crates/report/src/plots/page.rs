@@ -67,7 +67,12 @@ pub fn draw(
     titled(&notes::title(parts), [notes::warnings(parts), remarks].concat(), size, body)
 }
 
-pub fn titled(title: &str, remarks: Vec<String>, (width, height): (i32, i32), body: impl FnOnce(&Area) -> Result<()>) -> Result<String> {
+pub fn titled(
+    title: &str,
+    remarks: Vec<String>,
+    (width, height): (i32, i32),
+    body: impl FnOnce(&Area) -> Result<()>,
+) -> Result<String> {
     let lines: Vec<String> = remarks.iter().flat_map(|line| wrap(line, width - 2 * MARGIN)).collect();
     let (top, mut svg) = (px(46) + LINE_HEIGHT * lines.len() as i32, String::new());
     let page = SVGBackend::with_string(&mut svg, (width as u32, (top + height) as u32)).into_drawing_area();
