@@ -125,6 +125,16 @@ milbench *args: build
 build: openslide
     @cargo build --release --locked
 
+# The second build puts back a program that finds this checkout's libtorch.
+# Build a wheel for pip, in target/wheels/
+wheel: && build
+    rm -f target/wheels/milbench-*.whl
+    python3 -m pip wheel --quiet --disable-pip-version-check --no-deps --wheel-dir target/wheels .
+
+# Install that wheel, with torch (5 GB), in a new environment, and run Table 4 from it
+test-wheel: wheel
+    scripts/check_wheel.sh "$PWD"/target/wheels/milbench-*.whl
+
 # Only slides' images need it, so the rest goes on without.
 [private]
 openslide:
@@ -142,9 +152,9 @@ test-without-kernels:
 test-shared *args: openslide
     cargo test --release --locked --workspace --all-features --test shared "$@"
 
-# Run the tests that need pdflatex, pdftotext and Chromium
-test-programs *args:
-    cargo test --release --locked --workspace --all-features --test documents "$@"
+# Run the tests that need pdflatex, pdftotext, Chromium and Slurm
+test-programs *args: openslide
+    cargo test --release --locked --workspace --all-features --test documents --test slurm "$@"
 
 # Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about 80 minutes on two cores.
 [group("speed"), no-cd]

@@ -351,3 +351,16 @@ fn camelyons_own_outlines_are_read() {
         milbench_slide::Outlines::read(&project.path("shared/formats/asap/patient_004_node_4.xml"), &[]).unwrap();
     assert_eq!(outlines.contain(&[[12770.0, 88980.0], [12600.0, 88780.0]]), [true, false]);
 }
+
+#[test]
+fn abmil_from_pytorch_scores_as_the_built_in_one_does() {
+    let project = project();
+    project.write("abmil.pt", include_bytes!("fixtures/abmil192.pt"));
+    project.write("mine.yaml", "train: {epochs: 8, best_epochs: 3}\nmethods: [{model: abmil}, {model: torchscript, options: {file: abmil.pt}}]");
+    project.expect(
+        0,
+        "mine.yaml --features shared/data/tcga_nsclc/pt_files --labels shared/data/tcga_nsclc/labels.csv --name t",
+    );
+    let [own, theirs] = [0, 1].map(|row| number(&project.table("results/mine/t/summary.csv")[row], "auc_mean"));
+    assert!(own > 0.85 && (own - theirs).abs() < 0.02, "{own} against {theirs}");
+}

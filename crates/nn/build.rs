@@ -1,4 +1,4 @@
-//! Compiles the shim, and gives the linker arguments for libtorch. tch's own never reach downstream binaries.
+//! Compiles the shim, and says where libtorch is. tch's own linker arguments never reach downstream binaries.
 
 use std::{env, fs, path::Path};
 
@@ -12,29 +12,19 @@ fn main() {
     check_version(lib);
     compile_shim(&lib.join("../include"));
 
-    // The rpath lets the program run from any folder with no variables set.
-    let mut args = vec![format!("-Wl,-rpath,{}", lib.display())];
-    if lib.join("libtorch_cuda.so").exists() {
-        // No symbol of libtorch_cuda is named, so the linker would drop it and no GPU would be seen.
-        args.push("-Wl,--push-state,--no-as-needed,-ltorch_cuda,--pop-state".into());
-        println!("cargo::rustc-env=LIBTORCH_FLAVOUR=cuda");
-    } else {
-        println!("cargo::rustc-env=LIBTORCH_FLAVOUR=cpu");
-    }
-    for arg in &args {
-        println!("cargo::rustc-link-arg={arg}");
-    }
-    println!("cargo::metadata=link_args={}", args.join("\t"));
+    // For this crate's tests. The program's build script does the same.
+    println!("cargo::rustc-link-arg=-Wl,-rpath,{}", lib.display());
+    println!("cargo::metadata=libtorch={}", lib.display());
 }
 
 fn compile_shim(headers: &Path) {
-    const SOURCE: &str = "src/shim/shim.cpp";
-    println!("cargo::rerun-if-changed={SOURCE}");
+    const SOURCES: [&str; 2] = ["src/shim/shim.cpp", "src/shim/script.cpp"];
+    SOURCES.iter().chain(&["src/shim/guarded.h"]).for_each(|file| println!("cargo::rerun-if-changed={file}"));
     let mut build = cc::Build::new();
     for folder in [headers, &headers.join("torch/csrc/api/include")] {
         build.flag("-isystem").flag(folder);
     }
-    build.cpp(true).std("c++17").opt_level(1).file(SOURCE).compile("milbench_shim");
+    build.cpp(true).std("c++17").opt_level(1).files(SOURCES).compile("milbench_shim");
 }
 
 /// torch-sys skips its own check for the libtorch inside a Python wheel.

@@ -10,6 +10,7 @@ use milbench_core::{
     spec::{CohortSpec, Document, Override, check_folder_name},
 };
 use milbench_data::{FeatureStore, Purpose, Survey};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     args::DataArgs,
@@ -20,7 +21,7 @@ use crate::{
 
 const EXTENDS_LIMIT: usize = 8;
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct ChosenCohort {
     pub name: String,
     /// With paths that can be opened.

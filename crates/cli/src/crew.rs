@@ -41,6 +41,10 @@ impl Crew {
         Self { devices: devices.iter().copied().take(jobs).collect(), jobs, threads, memory }
     }
 
+    pub fn alone(self) -> Self {
+        Self { jobs: 1, ..self }
+    }
+
     /// A worker for each job on a CPU, and one for each GPU.
     pub fn setups(&self, cohort: &Cohort) -> Vec<Setup> {
         let Self { ref devices, jobs, threads, memory } = *self;

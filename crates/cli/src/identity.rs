@@ -49,6 +49,8 @@ impl MethodDigest {
             let versions = [milbench_nn::VERSION, milbench_nn::models::version(&settings.model)];
             let mut settings = json!(settings);
             settings["inference"].take();
+            // Its checksum stands for it.
+            settings["options"].get_mut("file").map(Value::take);
             digest(&(stage, versions, canonical(settings)))
         };
         Self {

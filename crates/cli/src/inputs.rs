@@ -6,11 +6,13 @@ use std::{
 };
 
 use milbench_core::{
-    problem::{Problem, Problems, Result, list, suggest},
-    spec::{DatasetRef, ExperimentSpec, Fault, Override, Row, check_folder_name, resolve_rows},
+    checksum,
+    problem::{Problem, Problems, Result, list, read_bytes, suggest},
+    spec::{DatasetRef, ExperimentSpec, Fault, Figure, Override, Row, TableLayout, check_folder_name, resolve_rows},
 };
 use milbench_data::has_feature_files;
 use milbench_nn::models::Registry;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     args::RunArgs,
@@ -21,6 +23,9 @@ use crate::{
     replay, say,
 };
 
+const MODULE_LIMIT_MB: u64 = 4096;
+
+#[derive(Serialize, Deserialize)]
 pub struct Inputs {
     /// Each once, however many experiments use it.
     pub cohorts: Vec<ChosenCohort>,
@@ -33,9 +38,20 @@ pub struct Inputs {
     pub threads: Option<usize>,
 }
 
+/// An experiment's keys, other than its cohorts and its methods.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Outline {
+    pub note: Option<String>,
+    pub seeds: Vec<u64>,
+    pub timing: bool,
+    pub table: TableLayout,
+    pub figures: Vec<Figure>,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Experiment {
     pub name: String,
-    pub spec: ExperimentSpec,
+    pub spec: Outline,
     /// `None` for a built-in.
     pub file: Option<PathBuf>,
     pub parts: Vec<Part>,
@@ -46,6 +62,7 @@ pub struct Experiment {
 }
 
 /// An experiment on one cohort.
+#[derive(Serialize, Deserialize)]
 pub struct Part {
     /// Its place in [`Inputs::cohorts`].
     pub cohort: usize,
@@ -61,6 +78,8 @@ pub struct Part {
 impl Inputs {
     pub fn resolve(args: &RunArgs) -> Result<Self> {
         let mut inputs = if replay::is_record(&args.spec) { replay::inputs(args)? } else { Self::from_specs(args)? };
+        // Nodes differ in their cores, and a run's last digits must not.
+        inputs.threads = inputs.threads.or((args.cluster.slurm || args.cluster.shard.is_some()).then_some(1));
         inputs.keep_only(&args.only)?;
         Ok(inputs)
     }
@@ -159,8 +178,16 @@ impl Resolver<'_> {
             let known = &mut self.inputs.cohorts;
             let place = known.iter().position(|other| *other == cohort).unwrap_or(known.len());
             known.extend((place == known.len()).then_some(cohort));
-            for import in resolved.rows.iter_mut().filter_map(|row| row.predictions.as_mut()) {
-                *import.file_mut() = source.home.locate(import.file(), &self.args.store())?;
+            for row in &mut resolved.rows {
+                let from_flag =
+                    row.predictions.is_none() && self.overrides.iter().any(|change| change.sets("options.file"));
+                let home = if from_flag { &Home::working_directory() } else { &source.home };
+                row.move_files(|file| home.locate(file, &self.args.store()))?;
+                for settings in row.variants.iter_mut().map(|variant| &mut variant.settings) {
+                    if let Some(bytes) = settings.file().map(|file| read_bytes(file, MODULE_LIMIT_MB)) {
+                        settings.options["checksum"] = checksum::of(&[&bytes?]).into();
+                    }
+                }
             }
             let all_variants = resolved.rows.iter().map(|row| row.variants.len()).sum();
             parts.push(Part {
@@ -176,6 +203,8 @@ impl Resolver<'_> {
             joined.unwrap_or_else(|| format!("{}-cohorts-{}", names.len(), &crate::identity::digest(&names)[..8]));
         let joint_folder = (parts.len() > 1).then(|| self.results_folder(&joined, false)).transpose()?;
         let joint_folder = joint_folder.map(|folder| Path::new(&name).join(folder));
+        let ExperimentSpec { note, seeds, timing, table, figures, .. } = spec;
+        let spec = Outline { note, seeds, timing, table, figures };
         self.inputs.experiments.push(Experiment { name, spec, file: source.file.clone(), parts, absent, joint_folder });
         Ok(())
     }

@@ -14,6 +14,7 @@ mod files;
 mod forecast;
 mod heatmap;
 mod identity;
+mod init;
 mod inputs;
 mod limits;
 mod output;
@@ -28,14 +29,16 @@ mod replay;
 mod run;
 mod runs;
 mod slides;
+mod slurm;
 mod sweep;
 mod table;
 mod task;
+mod version;
 mod worker;
 
 use std::{any::Any, panic, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser, error::ErrorKind};
 use milbench_core::{problem::Problems, spec};
 use milbench_nn::models::Registry;
 
@@ -62,15 +65,36 @@ fn print(text: &str) {
 }
 
 fn main() -> ExitCode {
-    let args = Args::parse();
-    if matches!(args.command, Command::Worker | Command::Extract(_) | Command::Heatmap(_) | Command::Predict(_)) {
+    let command = match Args::try_parse() {
+        Err(error) if error.kind() == ErrorKind::DisplayVersion => Command::Version,
+        parsed => parsed.unwrap_or_else(|error| error.exit()).command,
+    };
+    if matches!(command, Command::Worker | Command::Extract(_) | Command::Heatmap(_) | Command::Predict(_)) {
         milbench_nn::allocator::keep_freed_blocks();
     }
     // tch reports libtorch's errors by panicking. They are caught and worded, unless a backtrace is asked for.
     if std::env::var_os("MILBENCH_BACKTRACE").is_none() {
         panic::set_hook(Box::new(|_| {}));
     }
-    let result = panic::catch_unwind(|| match args.command {
+    match panic::catch_unwind(|| carry_out(command)) {
+        Ok(Ok(status)) => return status,
+        Ok(Err(error)) => match error.downcast::<Problems>() {
+            Ok(problems) => {
+                say!("{}", problems.to_string().trim_end());
+                return BAD_INPUT.into();
+            }
+            Err(error) => say!("error: {error:#}"),
+        },
+        Err(panic) => say!("error: a fault in milbench: {}\n  hint: please report it", panic_message(&*panic)),
+    }
+    ExitCode::FAILURE
+}
+
+fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
+    if !matches!(command, Command::Version) {
+        milbench_nn::library::check()?;
+    }
+    match command {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Splits(args) => check::splits(&args),
@@ -85,20 +109,17 @@ fn main() -> ExitCode {
             print(&format!("{schema:#}\n"));
             Ok(ExitCode::SUCCESS)
         }
+        Command::Init(args) => init::init(&args),
+        Command::Status(args) => slurm::status::status(&args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "milbench", &mut script);
+            print(&String::from_utf8_lossy(&script));
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Version => Ok(version::show().map(|()| ExitCode::SUCCESS)?),
         Command::Worker => worker::serve().map(|()| ExitCode::SUCCESS),
-    });
-    match result {
-        Ok(Ok(status)) => return status,
-        Ok(Err(error)) => match error.downcast::<Problems>() {
-            Ok(problems) => {
-                say!("{}", problems.to_string().trim_end());
-                return BAD_INPUT.into();
-            }
-            Err(error) => say!("error: {error:#}"),
-        },
-        Err(panic) => say!("error: a fault in milbench: {}\n  hint: please report it", panic_message(&*panic)),
     }
-    ExitCode::FAILURE
 }
 
 /// A panic's message, less tch's wrapping and libtorch's stack trace.

@@ -38,6 +38,12 @@ pub struct Run<'a> {
     pub needs: Needs,
 }
 
+impl Run<'_> {
+    pub fn name(&self) -> String {
+        format!("{}, seed {}, fold {}", self.method, self.seed, self.fold)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Needs {
     Training,

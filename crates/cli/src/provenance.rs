@@ -7,7 +7,7 @@ use std::{
 
 use milbench_core::{
     problem::{self, Problem},
-    spec::{CohortSpec, Figure, Row, TableLayout},
+    spec::{CohortSpec, Row},
     store::RunStore,
 };
 use milbench_data::Cohort;
@@ -20,7 +20,7 @@ use crate::{
     builtin::BUNDLED,
     cohort::ChosenCohort,
     files::{self, absolute},
-    inputs::{Experiment, Inputs, Part},
+    inputs::{Experiment, Inputs, Outline, Part},
     output::Destination,
     plan::Plan,
 };
@@ -41,12 +41,9 @@ pub struct Provenance {
     pub experiment: String,
     experiment_file: String,
     pub changes: Vec<String>,
-    pub note: Option<String>,
     pub reference: String,
-    pub seeds: Vec<u64>,
-    pub timing: bool,
-    pub table: TableLayout,
-    pub figures: Vec<Figure>,
+    #[serde(flatten)]
+    pub outline: Outline,
     pub cohort_name: String,
     cohort_file: Option<String>,
     pub cohort: CohortSpec,
@@ -140,31 +137,28 @@ pub fn file(
 ) -> File {
     let (folder, mut spec, mut methods) =
         (Destination::under(out, &part.folder).results, chosen.spec.clone(), part.rows.clone());
-    let imports = methods.iter_mut().filter_map(|row| Some(row.predictions.as_mut()?.file_mut()));
-    for path in spec.paths_mut().into_iter().map(|(_, path)| path).chain(imports) {
+    let recorded = |path: &Path| {
         let recorded = match path.strip_prefix(store.0.join(BUNDLED)) {
             Ok(bundled) => Path::new(BUILT_IN).join(bundled),
             Err(_) if absolute(path).starts_with(absolute(out)) => files::relative(&folder, path),
             Err(_) => absolute(path),
         };
-        *path = recorded.to_string_lossy().into_owned().into();
-    }
+        PathBuf::from(recorded.to_string_lossy().into_owned())
+    };
+    spec.paths_mut().into_iter().for_each(|(_, path)| *path = recorded(path));
+    methods.iter_mut().try_for_each(|row| row.move_files(|path| Ok(recorded(path)))).expect("nothing here fails");
     let origins = || table.outcomes().filter_map(|outcome| Some(&outcome.record()?.origin));
     let provenance = Provenance {
         format: FORMAT,
         milbench: env!("CARGO_PKG_VERSION").into(),
-        libtorch: milbench_nn::device::LIBTORCH.into(),
+        libtorch: milbench_nn::library::VERSION.into(),
         devices: origins().map(|origin| origin.device.clone()).collect(),
         threads: origins().map(|origin| origin.threads).collect(),
         experiment: table.experiment.clone(),
         experiment_file: experiment_file(experiment, out),
         changes: table.changes.clone(),
-        note: experiment.spec.note.clone(),
         reference: table.rows[table.reference].name.clone(),
-        seeds: table.seeds.clone(),
-        timing: experiment.spec.timing,
-        table: table.layout.clone(),
-        figures: table.figures.clone(),
+        outline: experiment.spec.clone(),
         cohort_name: chosen.name.clone(),
         cohort_file: located(chosen.file.as_ref(), out),
         cohort: spec,

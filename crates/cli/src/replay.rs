@@ -6,7 +6,7 @@ use milbench_core::{
     problem::{Problem, Problems, Result, read_bytes},
     spec::check_folder_name,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     args::RunArgs,
@@ -50,8 +50,8 @@ pub fn read(path: &Path, store: &Path) -> Result<Provenance> {
         serde_json::from_value(record).map_err(|error| refuse(format!("is damaged: {error}")))?;
     let rows = &record.methods;
     if rows.is_empty()
-        || record.seeds.is_empty()
-        || record.table.metrics.is_empty()
+        || record.outline.seeds.is_empty()
+        || record.outline.table.metrics.is_empty()
         || rows.iter().any(|row| row.variants.is_empty() == row.predictions.is_none())
     {
         return Err(refuse("is damaged: it lacks methods, seeds or metrics".into()).into());
@@ -60,13 +60,12 @@ pub fn read(path: &Path, store: &Path) -> Result<Provenance> {
         milbench_nn::models::check(&variant.settings).map_err(|fault| fault.at(path.display()))?;
     }
     let home = home_of(path);
-    let imports = record.methods.iter_mut().filter_map(|row| Some(row.predictions.as_mut()?.file_mut()));
-    for file in record.cohort.paths_mut().into_iter().map(|(_, file)| file).chain(imports) {
-        *file = match file.strip_prefix(BUILT_IN) {
-            Ok(bundled) => Home::BuiltIn(PathBuf::new()).locate(bundled, store)?,
-            Err(_) => absolute(&home.join(&file)),
-        };
-    }
+    let located = |file: &Path| match file.strip_prefix(BUILT_IN) {
+        Ok(bundled) => Home::BuiltIn(PathBuf::new()).locate(bundled, store),
+        Err(_) => Ok(absolute(&home.join(file))),
+    };
+    record.cohort.paths_mut().into_iter().try_for_each(|(_, file)| located(file).map(|found| *file = found))?;
+    record.methods.iter_mut().try_for_each(|row| row.move_files(located))?;
     Ok(record)
 }
 
@@ -103,13 +102,12 @@ pub fn inputs(args: &RunArgs) -> Result<Inputs> {
     };
     [&record.experiment, &name].into_iter().try_for_each(|name| check_folder_name(name)).map_err(refuse)?;
 
-    let Provenance { note, seeds, timing, table, figures, methods: rows, reference, .. } = record;
-    let spec = json!({"note": note, "seeds": seeds, "timing": timing, "table": table, "figures": figures});
+    let Provenance { outline, methods: rows, reference, .. } = record;
     let all_variants = rows.iter().map(|row| row.variants.len()).sum();
     let part = Part { cohort: 0, rows, reference, all_variants, folder: Path::new(&record.experiment).join(name) };
     let experiment = Experiment {
         name: record.experiment,
-        spec: serde_json::from_value(spec).expect("those keys are an experiment's"),
+        spec: outline,
         file: Some(path.clone()),
         parts: vec![part],
         absent: Vec::new(),

@@ -7,7 +7,8 @@ use milbench_slide::OpenSlide;
 use walkdir::WalkDir;
 
 /// Where `scripts/openslide.sh` puts it, under the cache.
-const DOWNLOADED: &str = "openslide-4.0.1.2/openslide_bin/libopenslide.so.1";
+const DOWNLOADED: &str = "openslide-4.0.1.2";
+const IN_WHEEL: &str = "openslide_bin/libopenslide.so.1";
 
 /// That of `scripts/common.sh`.
 pub fn cache() -> PathBuf {
@@ -20,7 +21,18 @@ pub fn cache() -> PathBuf {
 pub fn openslide() -> Result<OpenSlide> {
     let places = match std::env::var_os("MILBENCH_OPENSLIDE") {
         Some(own) => vec![own.into()],
-        None => vec![cache().join(DOWNLOADED), "libopenslide.so.1".into(), "libopenslide.so.0".into()],
+        None => {
+            // pip puts it beside torch.
+            let installed = milbench_nn::library::folder().map(|folder| folder.join("../..").join(IN_WHEEL));
+            installed
+                .into_iter()
+                .chain([
+                    cache().join(DOWNLOADED).join(IN_WHEEL),
+                    "libopenslide.so.1".into(),
+                    "libopenslide.so.0".into(),
+                ])
+                .collect()
+        }
     };
     OpenSlide::load(&places).ok_or_else(|| {
         let problem = Problem::new("OpenSlide cannot be loaded from").listing(places.iter().map(|place| place.display().to_string()));

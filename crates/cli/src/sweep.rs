@@ -38,7 +38,7 @@ pub struct Sweep<'a> {
     /// By [`rough`] settings.
     probes: HashMap<String, Result<Probe, String>>,
     /// By run.
-    failures: HashMap<String, String>,
+    pub failures: HashMap<String, String>,
 }
 
 /// Settings that cost alike share one probe.
@@ -52,20 +52,40 @@ impl<'a> Sweep<'a> {
         Self { plan, store, machine: identity::machine(devices[0], crew.threads), crew, pool: None, probes, failures }
     }
 
-    /// Leaves every run in the store, or a reason why it is not.
-    pub fn train(&mut self) -> problem::Result<()> {
-        let mut left: Vec<&Run> = self.plan.runs.iter().filter(|run| run.needs != Needs::Nothing).collect();
+    /// With one worker, as on a cluster's login node.
+    pub fn gently(self) -> Self {
+        Self { crew: self.crew.alone(), ..self }
+    }
+
+    /// Probes the methods of these runs, unless it has.
+    pub fn size_up<'r>(&mut self, runs: impl IntoIterator<Item = &'r Run<'r>>) -> problem::Result<()> {
+        let mut sized = HashMap::new();
+        for run in runs {
+            sized
+                .entry(identity::digest(&rough(run.settings)))
+                .or_insert_with(|| (rough(run.settings), run.method.clone()));
+        }
+        let (keys, sized): (Vec<_>, Vec<_>) =
+            sized.into_iter().filter(|(key, _)| !self.probes.contains_key(key)).unzip();
+        let probes = self.measure("Sizing up", Job::Probe, Answer::probe, sized, usize::MAX, false)?;
+        self.probes.extend(keys.into_iter().zip(probes));
+        Ok(())
+    }
+
+    /// Each run's seconds.
+    pub fn estimate(&mut self, runs: &[&Run]) -> problem::Result<Vec<f64>> {
+        self.size_up(runs.iter().copied())?;
+        Ok(self.demands(runs).iter().map(|demand| demand.seconds * (1.0 - demand.done)).collect())
+    }
+
+    /// Leaves each of these runs in the store, or a reason why it is not.
+    pub fn train(&mut self, is_meant: impl Fn(&Run) -> bool) -> problem::Result<()> {
+        let mut left: Vec<&Run> =
+            self.plan.runs.iter().filter(|run| run.needs != Needs::Nothing && is_meant(run)).collect();
         if !left.is_empty() {
             say!("{}", self.crew);
         }
-        let sized = self
-            .plan
-            .runs
-            .iter()
-            .map(|run| (identity::digest(&rough(run.settings)), (rough(run.settings), run.method.clone())));
-        let (keys, sized): (Vec<_>, Vec<_>) = sized.rev().collect::<HashMap<_, _>>().into_iter().unzip();
-        let probes = self.measure("Sizing up", Job::Probe, Answer::probe, sized, usize::MAX, false)?;
-        self.probes = keys.into_iter().zip(probes).collect();
+        self.size_up(left.iter().copied())?;
 
         // Runs that another command has are left to it, and waited for at the end.
         for (doing, wait) in [("Training", false), ("Waiting for another command", true)] {
@@ -88,8 +108,7 @@ impl<'a> Sweep<'a> {
                     follows,
                 }))
             };
-            let name =
-                |index: usize| format!("{}, seed {}, fold {}", left[index].method, left[index].seed, left[index].fold);
+            let name = |index: usize| left[index].name();
             let mut answers = self.watched(doing, &demands, usize::MAX, &task, &name)?.into_iter();
             left.retain(|run| match answers.next() {
                 Some(Err(reason)) => {
@@ -133,6 +152,7 @@ impl<'a> Sweep<'a> {
 
     /// Gives the table its runs from the store, its sizes and, if it is to be `timed`, its seconds.
     pub fn fill(&mut self, table: &mut Results, timed: bool, retime: bool) -> problem::Result<()> {
+        self.size_up(&self.plan.runs)?;
         for row in &mut table.rows {
             for each in &mut row.variants {
                 each.size = Some(self.probe(&each.variant.settings).clone().map(|probe| probe.size));

@@ -87,7 +87,7 @@ pub fn describe(
             software: Some(format!(
                 "milbench {} on libtorch {}",
                 env!("CARGO_PKG_VERSION"),
-                milbench_nn::device::LIBTORCH
+                milbench_nn::library::VERSION
             )),
             encoder: cohort.encoder().cloned(),
             patches: census::patch_counts(cohort.slides.iter().map(|slide| &slide.features)),

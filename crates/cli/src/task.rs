@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use milbench_core::{
+    atomic::{self, Unwritable},
     run::RunSpec,
     spec::{MonteCarlo, Settings},
     store::{self, About, RunStore},
@@ -96,6 +97,9 @@ impl Task {
             })
         };
         let trainer = Trainer::new(bags, run)?;
+        if let Some(file) = run.settings.file() {
+            atomic::write(&keeping.folder.module(), &[&std::fs::read(file)?]).map_err(Unwritable::from)?;
+        }
         if let Some(scaling) = &trainer.scaling {
             store::write(&keeping.folder.scaling(), scaling)?;
         }

@@ -137,6 +137,9 @@ pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
 pub fn serve() -> Result<()> {
     let mut lines = io::stdin().lines();
     let setup: Setup = serde_json::from_str(&lines.next().context("no setup")??)?;
+    if setup.device != Device::Cpu {
+        milbench_nn::library::load_cuda();
+    }
     device::prepare_process(setup.threads);
     let opened = caught(|| open(&setup));
     report(&Event::Ready(opened.as_ref().map(|&(_, room)| room).map_err(Failure::clone)));

@@ -103,6 +103,11 @@ impl RunFolder {
         self.0.join("scaling.json")
     }
 
+    /// A copy of a user's own model, as it was.
+    pub fn module(&self) -> PathBuf {
+        self.0.join("module.pt")
+    }
+
     pub fn curve(&self) -> PathBuf {
         self.0.join("curve.json")
     }

@@ -65,6 +65,8 @@ pub struct Cohort<F = Features> {
 pub struct Labelling {
     /// Which column was read as what.
     pub columns: String,
+    /// The same, as a cohort's `columns`.
+    pub roles: Vec<(&'static str, String)>,
     /// For each class, the labels that it covers.
     pub covers: Vec<Vec<String>>,
     /// BLAKE3 of each label file.

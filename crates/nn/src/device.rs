@@ -11,10 +11,7 @@ use milbench_core::problem::{Problem, Result, count};
 use serde::{Deserialize, Serialize};
 use tch::{Cuda, Kind, TchError, Tensor};
 
-use crate::{kernels, shim};
-
-/// The libtorch that this program was built against, such as `2.11.0 (cpu)`.
-pub const LIBTORCH: &str = concat!(env!("LIBTORCH_VERSION"), " (", env!("LIBTORCH_FLAVOUR"), ")");
+use crate::{kernels, library, shim};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Device {
@@ -75,7 +72,7 @@ impl FromStr for Request {
 impl Request {
     /// Asking for a GPU that is not there is an error, never a run on the CPU.
     pub fn resolve(&self) -> Result<Vec<Device>> {
-        let visible = || Cuda::device_count() as usize;
+        let visible = visible_gpus;
         match self {
             Self::Cpu => Ok(vec![Device::Cpu]),
             Self::Auto => Ok(vec![if visible() > 0 { Device::Cuda(0) } else { Device::Cpu }]),
@@ -91,13 +88,22 @@ impl Request {
     }
 }
 
+/// NVIDIA's, on Linux or under Windows.
+pub fn has_driver() -> bool {
+    ["/dev/nvidiactl", "/dev/dxg"].iter().any(|file| std::path::Path::new(file).exists())
+}
+
+/// Without a driver, CUDA's gigabytes are not even loaded.
+pub fn visible_gpus() -> usize {
+    if has_driver() && library::load_cuda().is_ok() { Cuda::device_count() as usize } else { 0 }
+}
+
 /// Why libtorch may not see a GPU that the machine has.
 pub fn no_gpu_hint() -> &'static str {
-    if env!("LIBTORCH_FLAVOUR") == "cuda" {
-        "check nvidia-smi and CUDA_VISIBLE_DEVICES; CUDA 13 needs driver 580 or later"
-    } else {
-        "this build has no CUDA; rebuild with `MILBENCH_TORCH=cuda ./just build`"
-    }
+    library::load_cuda().as_ref().map_or_else(
+        String::as_str,
+        |()| "check nvidia-smi and CUDA_VISIBLE_DEVICES; CUDA 13 needs driver 580 or later",
+    )
 }
 
 /// Computes something small. A GPU can be visible and yet be too old, full, or reserved for one process.

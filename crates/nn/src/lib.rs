@@ -12,6 +12,7 @@ pub mod encoders;
 mod feed;
 mod kernels;
 mod layers;
+pub mod library;
 pub mod model;
 pub mod models;
 pub mod network;
@@ -28,10 +29,3 @@ pub use cost::{Probe, probe, time_epoch};
 pub use saved::{Explained, SavedRun};
 pub use train::{Keeping, Next, Status, Trainer, VERSION};
 pub use weights::Trained;
-
-/// What went wrong in a TorchScript module, less its traceback and libtorch's.
-fn script_error(error: tch::TchError) -> anyhow::Error {
-    let text = error.to_string();
-    let own = text.split("\nException raised from").next().unwrap_or_default();
-    anyhow::anyhow!("{}", own.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default())
-}

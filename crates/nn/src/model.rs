@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use milbench_core::{
     random::Rng,
-    spec::{Fault, ModelTraits},
+    spec::{Fault, ModelTraits, Settings},
 };
-use rand::seq::SliceRandom;
+use rand::{RngExt, seq::SliceRandom};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use tch::Tensor;
@@ -55,6 +55,8 @@ pub trait MilModel {
 pub trait ModelConfig: Default + Serialize + DeserializeOwned + JsonSchema + 'static {
     /// What specs call the model.
     const NAME: &'static str;
+    /// What it is and where it is from, for `milbench methods`.
+    const ABOUT: &'static str;
     /// Raise it with any change to what the same options compute, rounding and random draws aside.
     /// Stored runs are then trained again.
     const VERSION: u32 = 1;
@@ -62,6 +64,11 @@ pub trait ModelConfig: Default + Serialize + DeserializeOwned + JsonSchema + 'st
 
     /// Refuses options that do not fit each other, or features `dim` wide.
     fn check(&self, _dim: i64) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// A costlier check, which is made once before a sweep.
+    fn try_out(&self, _settings: &Settings, _dim: i64, _outputs: i64) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -106,6 +113,15 @@ impl Pass {
 
     pub fn evaluation(rng: Rng) -> Self {
         Self { training: false, rng, next_shuffle: None, shared: HashMap::new() }
+    }
+
+    pub fn is_training(&self) -> bool {
+        self.training
+    }
+
+    /// For another generator.
+    pub fn seed(&mut self) -> i64 {
+        self.rng.random_range(0..i64::MAX)
     }
 
     pub fn reseed(&mut self, rng: Rng) {

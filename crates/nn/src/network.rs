@@ -48,7 +48,7 @@ pub struct Network {
 impl Network {
     /// Whether [`Self::new`] would succeed, without making any parameter.
     pub fn check(settings: &Settings, shape: Shape) -> Result<(), Fault> {
-        Self::configure(settings, shape).map(drop)
+        Self::configure(settings, shape).and_then(|(config, dim)| config.try_out(settings, dim, shape.outputs))
     }
 
     /// The model's options, and the width of its input.

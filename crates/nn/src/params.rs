@@ -65,10 +65,29 @@ impl Scope<'_> {
             Some(key) => init.draw(shape, key.child(&name)).to(self.device).detach().set_requires_grad(true),
             None => Tensor::from(0f32).expand(shape, false),
         };
+        self.register(name, tensor.shallow_clone());
+        tensor
+    }
+
+    /// Takes in a tensor that was made elsewhere. One that wants no gradient is saved and restored, but never trained.
+    pub fn adopt(&self, name: &str, mut tensor: Tensor) {
+        tensor.set_data(&tensor.detach().contiguous());
+        self.register(format!("{}{name}", self.prefix), tensor);
+    }
+
+    fn register(&self, name: String, tensor: Tensor) {
         let mut made = self.made.borrow_mut();
         assert!(made.iter().all(|(other, _)| *other != name), "two parameters are called {name}");
-        made.push((name, tensor.shallow_clone()));
-        tensor
+        made.push((name, tensor));
+    }
+
+    /// `None` while parameters are only counted.
+    pub fn key(&self) -> Option<Key> {
+        self.key
+    }
+
+    pub fn device(&self) -> Device {
+        self.device
     }
 }
 

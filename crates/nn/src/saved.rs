@@ -18,7 +18,7 @@ pub struct SavedRun {
     pub settings: Settings,
     pub seed: u64,
     pub fold: usize,
-    /// With its weights and any scaling.
+    /// With its weights, and any scaling and module.
     #[serde(skip)]
     pub folder: PathBuf,
 }
@@ -34,7 +34,10 @@ pub struct Explained {
 
 impl SavedRun {
     pub fn new(settings: &Settings, seed: u64, fold: usize, folder: &RunFolder) -> Self {
-        Self { settings: settings.clone(), seed, fold, folder: folder.0.clone() }
+        let mut settings = settings.clone();
+        // An export must not name the folders of the machine that it came from.
+        settings.move_file("".as_ref());
+        Self { settings, seed, fold, folder: folder.0.clone() }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -44,7 +47,11 @@ impl SavedRun {
     /// Those that it needs.
     pub fn files(&self) -> Vec<PathBuf> {
         let folder = RunFolder(self.folder.clone());
-        [folder.weights()].into_iter().chain(self.settings.standardize.then(|| folder.scaling())).collect()
+        [folder.weights()]
+            .into_iter()
+            .chain(self.settings.standardize.then(|| folder.scaling()))
+            .chain(self.settings.file().map(|_| folder.module()))
+            .collect()
     }
 
     /// The mean over its best `epochs`, for every bag. A slide that it was tested on gets the probabilities of that test.
@@ -71,7 +78,8 @@ impl SavedRun {
         epochs: usize,
         work: impl Fn(&Trainer, u32) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let (Self { settings, seed, fold, folder }, task) = (self.clone(), task.clone());
+        let (Self { mut settings, seed, fold, folder }, task) = (self.clone(), task.clone());
+        settings.move_file(&RunFolder(folder.clone()).module());
         let run = RunSpec {
             settings,
             task,

@@ -26,13 +26,18 @@ use tch::Tensor;
 /// With a stem, and three classes.
 const SHAPE: Shape = Shape { dim: 24, width: 16, outputs: 3 };
 
+/// But for `torchscript`, which is whatever its file is.
+fn models() -> impl Iterator<Item = &'static str> {
+    Registry.names().into_iter().filter(|&model| model != "torchscript")
+}
+
 fn bag(patches: i64) -> Tensor {
     noise(&[patches, SHAPE.dim])
 }
 
 #[test]
 fn gives_logits_and_patch_scores_for_a_bag_of_any_size() {
-    for model in Registry.names() {
+    for model in models() {
         let network = network(json!({"model": model}), SHAPE);
         for patches in [1, 2, 7, 1500] {
             let logits = network.logits(&bag(patches), &mut evaluation());
@@ -52,7 +57,7 @@ fn gives_logits_and_patch_scores_for_a_bag_of_any_size() {
 fn gradients_reach_every_parameter_that_can_matter() {
     // Biases that add the same number to every input of a softmax.
     let cancelled = ["head.k.bias", "attention_w.bias", "attention_weights.bias", "fc_k.bias"];
-    for model in Registry.names() {
+    for model in models() {
         let network = network(json!({"model": model, "augment": {"rankmix": {}}}), SHAPE);
         for patches in [1, 40] {
             let loss = network.loss(&bag(patches), &target(Loss::Ce, 3, 2), &mut Pass::training(Key::new(0).rng()));
@@ -67,7 +72,7 @@ fn gradients_reach_every_parameter_that_can_matter() {
 
 #[test]
 fn ignores_the_order_of_patches_exactly_when_it_says_so() {
-    for model in Registry.names() {
+    for model in models() {
         let network = network(json!({"model": model}), SHAPE);
         let [forward, backward] = [bag(50), bag(50).flip(0)].map(|bag| network.logits(&bag, &mut evaluation()));
         assert_eq!(largest(&(forward - backward)) < 1e-5, Registry.traits(model).order_invariant, "{model}");
@@ -76,7 +81,7 @@ fn ignores_the_order_of_patches_exactly_when_it_says_so() {
 
 #[test]
 fn predicts_a_bag_the_same_whatever_came_before_it() {
-    for model in Registry.names() {
+    for model in models() {
         let network = network(json!({"model": model}), SHAPE);
         let mut pass = evaluation();
         drop(network.logits(&bag(30), &mut pass));
@@ -88,7 +93,7 @@ fn predicts_a_bag_the_same_whatever_came_before_it() {
 #[test]
 fn learns_a_planted_signal_in_three_classes() {
     let cohort = Planted::new(120, 3, |slide| 8 + slide % 13);
-    for model in Registry.names() {
+    for model in models() {
         // The paper's rate: at five times that Slot-MIL often merges two classes. But Adam moves each weight by about
         // the rate in a step, so a model with few weights needs a higher one.
         let lr = if network(json!({"model": model}), SHAPE).parameters.flat.numel() < 100_000 { 1e-2 } else { 1e-4 };
@@ -102,7 +107,7 @@ fn learns_a_planted_signal_in_three_classes() {
 #[test]
 fn repeats_with_the_same_seed_under_every_augmentation_and_on_tiny_bags() {
     let cohort = Planted::new(12, 3, |slide| [1, 4, 30, 11][slide % 4]);
-    for model in Registry.names() {
+    for model in models() {
         let mut augments =
             vec![json!({}), json!({"subsample": 0.1}), json!({"subsample": 0.5, "rankmix": {"dropout": 0.2}})];
         if Registry.traits(model).mixable {
@@ -126,7 +131,7 @@ fn repeats_with_the_same_seed_under_every_augmentation_and_on_tiny_bags() {
 #[test]
 fn a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one() {
     let cohort = Planted::new(8, 2, |slide| 3 + slide);
-    for model in Registry.names() {
+    for model in models() {
         let augment = json!({"subsample": 0.5, "rankmix": {"dropout": 0.2}});
         let run = cohort.run(json!({"model": model, "augment": augment, "train": {"epochs": 3, "best_epochs": 2}}));
         let kept = tempfile::tempdir().unwrap();
@@ -141,7 +146,7 @@ fn a_run_that_is_stopped_again_and_again_ends_as_an_unbroken_one() {
 #[test]
 fn pausing_and_fetching_bags_ahead_change_nothing() {
     let mut cohort = Planted::new(12, 2, |slide| 3 + slide);
-    for model in Registry.names() {
+    for model in models() {
         for augment in [json!({}), json!({"subsample": 0.5, "rankmix": {}})] {
             let inference = json!({"mc": if augment == json!({}) { 0 } else { 3 }});
             let settings = json!({"model": model, "augment": augment, "inference": inference, "standardize": true, "train": {"epochs": 2}});
@@ -160,7 +165,7 @@ fn pausing_and_fetching_bags_ahead_change_nothing() {
 /// A weight moves while the backward pass is still going on, so no later part of that pass may read it.
 #[test]
 fn learning_equals_a_step_on_all_the_gradients() {
-    for model in Registry.names() {
+    for model in models() {
         let [early, late] = [true, false].map(|early| {
             let network = network(json!({"model": model, "augment": {"rankmix": {}}}), SHAPE);
             let mut adam = Adam::new(&network.parameters, 1e-4);
@@ -180,7 +185,7 @@ fn learning_equals_a_step_on_all_the_gradients() {
 #[test]
 fn a_stem_gives_what_applying_it_first_gives() {
     let (bag, target) = (noise(&[2100, 640]), target(Loss::Ce, 2, 1));
-    let variants = Registry.names().into_iter().map(|model| (model, json!({})));
+    let variants = models().map(|model| (model, json!({})));
     for (model, options) in variants.chain([("dtfd", json!({"distill": "maxmins"}))]) {
         let settings = json!({"model": model, "options": options, "augment": {"rankmix": {}}});
         let [behind, bare] = [640, 512].map(|dim| network(settings.clone(), Shape { dim, width: 512, outputs: 2 }));
@@ -210,7 +215,7 @@ fn a_stem_gives_what_applying_it_first_gives() {
 fn bf16_moves_the_loss_and_the_gradient_only_a_little() {
     let (bag, target) = (noise(&[700, 160]), target(Loss::Ce, 2, 0));
     let mut moved = Vec::new();
-    for model in Registry.names() {
+    for model in models() {
         let [(full_loss, full), (loss, rounded)] = ["fp32", "bf16"].map(|precision| {
             let network = network(
                 json!({"model": model, "train": {"precision": precision}}),

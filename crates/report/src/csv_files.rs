@@ -55,9 +55,9 @@ pub fn summary(parts: &[Results]) -> Result<Vec<u8>> {
                 sheet.interval(results.analysis.of(place, metric).interval)?;
             }
             let (size, timing) = (row.size(), row.seconds());
-            sheet.optional(size.map(|size| size.params))?.optional(size.map(|size| size.macs))?;
+            sheet.optional(size.map(|size| size.params))?.optional(row.counted().map(|size| size.macs))?;
             sheet.optional(timing.map(|timing| timing.train_s))?.optional(timing.map(|timing| timing.infer_s))?;
-            sheet.optional(size.map(|size| size.macs_executed))?.number(row.failed())?.end_row()
+            sheet.optional(row.counted().map(|size| size.macs_executed))?.number(row.failed())?.end_row()
         },
     )
 }

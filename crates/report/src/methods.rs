@@ -128,7 +128,7 @@ fn are_all_standardised(results: &Results) -> bool {
 
 fn describe(settings: &Settings, says_scaling: bool) -> String {
     let options = serde_json::json!(settings.options);
-    let options = options.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let options = options.as_object().into_iter().flatten().filter(|(key, value)| !value.is_null() && *key != "file");
     let options = Vec::from_iter(
         options.map(|(key, value)| format!("{key} = {}", value.as_str().map_or(value.to_string(), String::from))),
     );

@@ -77,6 +77,7 @@ pub fn footnotes(parts: &[Results]) -> Vec<String> {
         notes.extend(
             [
                 imported(results),
+                own_modules(results),
                 monte_carlo(results),
                 precision(results),
                 retrained(results),
@@ -225,6 +226,14 @@ fn imported(results: &Results) -> Option<String> {
     let (rows, checked) =
         (Vec::from_iter(rows), "The predictions are of these folds' test slides; nothing else was checked.");
     (!rows.is_empty()).then(|| format!("Trained and selected elsewhere: {}. {checked}", list(&rows)))
+}
+
+fn own_modules(results: &Results) -> Option<String> {
+    let rows = Vec::from_iter(
+        results.rows.iter().filter(|row| row.settings().and_then(Settings::file).is_some()).map(|row| &row.name),
+    );
+    let weights = "Without a `reset_parameters`, every run starts from the file's weights, and the intervals leave out the luck of those.";
+    (!rows.is_empty()).then(|| format!("From a TorchScript file: {}. {weights}", list(&rows)))
 }
 
 fn unmeasured(row: &RowResults) -> Option<String> {

@@ -225,6 +225,11 @@ impl RowResults {
         self.variants.get(self.representative())?.size.clone()?.ok()
     }
 
+    /// Its size, unless it is a user's module, whose operations cannot be counted.
+    pub fn counted(&self) -> Option<Size> {
+        self.size().filter(|size| size.macs > 0)
+    }
+
     pub fn seconds(&self) -> Option<&Timing> {
         self.timing.as_ref()?.as_ref().ok()
     }

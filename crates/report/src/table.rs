@@ -96,8 +96,8 @@ pub fn section(parts: &[Results]) -> Section {
             add("Infer s", &|row| row.seconds().map(|timing| three_digits(timing.infer_s)));
         }
         if layout.costs {
-            add("MACs", &|row| row.size().map(|size| with_unit(size.macs)));
-            add("Executed", &|row| row.size().map(|size| with_unit(size.macs_executed)));
+            add("MACs", &|row| row.counted().map(|size| with_unit(size.macs)));
+            add("Executed", &|row| row.counted().map(|size| with_unit(size.macs_executed)));
             add("Params", &|row| row.size().map(|size| with_commas(size.params)));
         }
         grid.groups.extend(is_grouped.then(|| (group.name.clone(), grid.header.len() - first)));

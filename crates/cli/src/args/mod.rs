@@ -2,8 +2,9 @@
 
 mod models;
 mod slides;
+mod slurm;
 
-use std::{path::PathBuf, str::FromStr};
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, builder::RangedU64ValueParser};
 use milbench_core::{
@@ -15,6 +16,7 @@ use milbench_nn::device::Request;
 pub use self::{
     models::{ExportArgs, ModelArgs, PredictArgs},
     slides::{ExtractArgs, HeatmapArgs, ImageArgs, ScaleArg, TissueArg},
+    slurm::{ClusterArgs, Shard},
 };
 use crate::builtin::Kind;
 
@@ -40,6 +42,9 @@ pub enum Command {
         after_help = "Examples:\n  milbench check ucsb-breast\n  milbench check --features feats/ --labels labels.csv"
     )]
     Check(CheckArgs),
+    /// Look at features and labels, and write a commented cohort.yaml and experiment.yaml to edit.
+    #[command(after_help = "Example:\n  milbench init --features feats/ --labels labels.csv")]
+    Init(InitArgs),
     /// Write a cohort's folds in CLAM's layout, to train a model elsewhere on the same ones.
     Splits(SplitsArgs),
     /// Redraw tables and figures from stored runs, without the cohort's files.
@@ -66,6 +71,12 @@ pub enum Command {
         #[arg(value_enum, default_value = "experiment")]
         of: Kind,
     },
+    /// Show the progress and the failures of the sweeps that `run --slurm` has submitted.
+    Status(StatusArgs),
+    /// Print a shell's completions, as for: source <(milbench completions bash)
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Version,
     /// Take runs on standard input. `run` starts these itself.
     #[command(hide = true)]
     Worker,
@@ -103,7 +114,7 @@ pub struct RunArgs {
     /// Gigabytes that bags and runs may take on each device [default: what is free, within cgroup and Slurm limits].
     #[arg(long, value_name = "GB", value_parser = gigabytes)]
     pub memory: Option<u64>,
-    /// List what would be trained, what is reused and the disk that it will take, and stop.
+    /// List what would be trained, what is reused and the disk that it will take, and stop. With --slurm, print the scripts too.
     #[arg(long)]
     pub dry_run: bool,
     /// Measure the seconds per epoch again, instead of reusing those of this program on this kind of machine.
@@ -112,6 +123,24 @@ pub struct RunArgs {
     /// Also train the stored runs whose weights were cleared, which `predict` needs and tables do not.
     #[arg(long)]
     pub with_weights: bool,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("needed").arg("features").required(true))]
+pub struct InitArgs {
+    #[command(flatten)]
+    pub data: DataArgs,
+    /// Where the two files go.
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    pub output: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct StatusArgs {
+    #[arg(long, value_name = "DIR", env = "MILBENCH_STORE", default_value = "runs")]
+    pub store: PathBuf,
 }
 
 #[derive(clap::Args)]
@@ -240,31 +269,6 @@ impl DataArgs {
 impl CohortArgs {
     pub fn store(&self) -> PathBuf {
         self.data.store.clone().unwrap_or_else(|| "runs".into())
-    }
-}
-
-/// One of several equal parts of the work.
-#[derive(Clone, Copy)]
-pub struct Shard {
-    /// From 1.
-    pub number: usize,
-    pub count: usize,
-}
-
-impl Shard {
-    pub fn has(self, place: usize) -> bool {
-        place % self.count + 1 == self.number
-    }
-}
-
-impl FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let parts = text.split_once('/').and_then(|(number, count)| {
-            Some(Self { number: number.trim().parse().ok()?, count: count.trim().parse().ok()? })
-        });
-        parts.filter(|shard| (1..=shard.count).contains(&shard.number)).ok_or("expected I/N, with I from 1 to N")
     }
 }
 

@@ -9,7 +9,7 @@ use milbench_core::{
 };
 use milbench_nn::device::Request;
 
-use super::{ModelArgs, Shard, one_to_1024};
+use super::{ClusterArgs, ModelArgs, one_to_1024};
 
 #[derive(clap::Args)]
 pub struct ExtractArgs {
@@ -54,9 +54,8 @@ pub struct ExtractArgs {
     /// Tiles that are encoded at once [default: 32 of 224 pixels, and 128 on a GPU].
     #[arg(long, value_name = "N", value_parser = one_to_1024())]
     pub batch: Option<usize>,
-    /// Take only every Nth slide, from the Ith on.
-    #[arg(long, value_name = "I/N")]
-    pub shard: Option<Shard>,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
 }
 
 impl ExtractArgs {

@@ -18,6 +18,7 @@ use milbench_core::{
     problem::{self, Problem, Problems, count, plain},
 };
 use milbench_data::{FeatureFile, IMAGE_EXTENSIONS};
+use milbench_nn::device::Device;
 use milbench_report::with_commas;
 use milbench_slide::Scale;
 use rayon::prelude::*;
@@ -27,12 +28,14 @@ use crate::{
     args::{ExtractArgs, TissueArg},
     files,
     progress::duration,
-    say, slides,
+    say, slides, slurm,
 };
 
 /// The attribute that says how a file was made, and the one that tells a slide from an earlier download of it.
 const RECIPE: &str = "extraction";
 const SOURCE: &str = "source";
+
+const SLIDES_PER_TASK: usize = 10;
 
 pub struct Job {
     slide: PathBuf,
@@ -62,14 +65,18 @@ impl ExtractArgs {
 }
 
 pub fn extract(args: &ExtractArgs) -> Result<ExitCode> {
-    let (start, device) = (Instant::now(), args.device.resolve()?[0]);
+    let (start, cluster) = (Instant::now(), &args.cluster);
+    let device = if cluster.submits() { Device::Cpu } else { cluster.device(&args.device).resolve()?[0] };
     let (mut jobs, library) = (jobs(args)?, slides::openslide()?);
-    if let Some(shard) = args.shard {
+    if let Some(shard) = cluster.shard {
         jobs = jobs.into_iter().enumerate().filter(|&(place, _)| shard.has(place)).map(|(_, job)| job).collect();
     }
     files::check_writable(&args.output)?;
     let (encoder, all) = (encoder::choose(args, device)?, jobs.len());
     let jobs = unfinished(jobs, args, &encoder)?;
+    if cluster.submits() {
+        return submit(args, jobs.len()).map(|()| ExitCode::SUCCESS);
+    }
     atomic::remove_drafts(&args.output, atomic::ABANDONED_AFTER);
     say!(
         "{}: {} to extract with {} on {device}, {} done before.",
@@ -107,6 +114,34 @@ pub fn extract(args: &ExtractArgs) -> Result<ExitCode> {
         failed if failed == all => BAD_INPUT.into(),
         _ => ExitCode::FAILURE,
     })
+}
+
+/// The weights have been downloaded by now, which a node may not be able to do.
+fn submit(args: &ExtractArgs, slides: usize) -> Result<()> {
+    let (cluster, tasks) = (
+        &args.cluster,
+        args.cluster.tasks.unwrap_or(slides.div_ceil(SLIDES_PER_TASK)).min(slides).min(slurm::TASK_LIMIT),
+    );
+    if cluster.gpus.is_some_and(|gpus| gpus > 1) {
+        return Err(
+            Problems::from(Problem::new("an extraction uses one GPU").hint("give --gpus 1, and more --tasks")).into()
+        );
+    }
+    let batch = slurm::Batch::new(
+        cluster,
+        slurm::Resources::new(cluster, &args.device, args.jobs.unwrap_or(1), None),
+        &args.output.join("slurm"),
+    )?;
+    match (tasks > 0).then(|| batch.submit("extract", Some(tasks), &[])).transpose()?.flatten() {
+        Some(job) => say!(
+            "Submitted job {job} with {} in {}. Its logs are in {}.",
+            count(slides, "slide"),
+            count(tasks, "task"),
+            batch.folder.display()
+        ),
+        None => say!("Nothing was submitted; {} to extract.", count(slides, "slide")),
+    }
+    Ok(())
 }
 
 fn jobs(args: &ExtractArgs) -> problem::Result<Vec<Job>> {

@@ -174,6 +174,9 @@ impl Drawer<'_> {
         );
         let (mut map, (scene, image)) = (map?, scene?.unzip());
         scene.iter().flat_map(|scene| &scene.in_lesion).for_each(|in_lesion| map.score_against(in_lesion));
+        remarks.extend(
+            map.scores.iter().all(|&score| score == map.scores[0]).then(|| "The model weighs every patch alike".into()),
+        );
         let (task, warnings) = (&self.results.task, &milbench_report::warnings(std::slice::from_ref(self.results)));
         let shading = if self.args.scale == ScaleArg::Rank { Shading::Rank } else { Shading::Linear };
         let (map, scene, image, shades) = (&map, scene.as_ref(), image.flatten(), &shading.shades(&map.scores));

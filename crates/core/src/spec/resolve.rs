@@ -2,7 +2,10 @@
 //!
 //! Layers, weakest first: built-in, the cohort's `defaults`, the experiment, the method, its grid point, `--set`.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
@@ -47,6 +50,19 @@ pub struct Row {
 }
 
 impl Row {
+    /// Changes each path that it names: its predictions', or its models' own.
+    pub fn move_files(&mut self, mut to: impl FnMut(&Path) -> Result<PathBuf>) -> Result<()> {
+        if let Some(import) = &mut self.predictions {
+            *import.file_mut() = to(import.file())?;
+        }
+        for settings in self.variants.iter_mut().map(|variant| &mut variant.settings) {
+            if let Some(file) = settings.file().map(&mut to) {
+                settings.move_file(&file?);
+            }
+        }
+        Ok(())
+    }
+
     /// As a user types it.
     pub fn is_called(&self, name: &str) -> bool {
         [&self.name, &self.method].iter().any(|own| own.eq_ignore_ascii_case(name.trim()))
@@ -295,6 +311,10 @@ impl<'a> Resolver<'a> {
 
     fn check_pairing(&self, settings: &Settings) -> std::result::Result<(), Fault> {
         let refuse = |reason: String| Err(Fault::new(&["augment"], reason));
+        if settings.file().is_some_and(|file| file.as_os_str().is_empty()) {
+            return Err(Fault::new(&["model"], format!("`{}` needs its file", settings.model))
+                .hint("add `options: {file: mine.pt}`"));
+        }
         let augment = &settings.augment;
         if augment.slot_mixup.is_some() && augment.rankmix.is_some() {
             return refuse("`slot_mixup` and `rankmix` each mix a step's two bags their own way; choose one".into());

@@ -1,5 +1,7 @@
 //! Everything that decides how one method trains. The defaults are the paper's.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_yaml::Value;
@@ -38,6 +40,16 @@ impl Settings {
     /// All that decides the weights.
     pub fn training(&self) -> Self {
         Self { inference: Inference::default(), ..self.clone() }
+    }
+
+    /// A model's option `file` is a path, and its option `checksum` stands for that file's contents.
+    pub fn file(&self) -> Option<&Path> {
+        self.options.get("file")?.as_str().map(Path::new)
+    }
+
+    /// If there is a file.
+    pub fn move_file(&mut self, to: &Path) {
+        self.options.get_mut("file").into_iter().for_each(|file| *file = to.to_string_lossy().as_ref().into());
     }
 
     /// `None` for predictions on whole bags.

@@ -100,6 +100,17 @@ impl Columns {
         Ok(Self { slide, label, patient, site })
     }
 
+    /// Those that have a header to be named by.
+    pub fn roles(&self, table: &Table) -> Vec<(&'static str, String)> {
+        let slide = Some(self.slide).filter(|&slide| self.patient != Some(slide));
+        let roles = [("slide", slide), ("label", Some(self.label)), ("patient", self.patient), ("site", self.site)];
+        let named = |column: &usize| table.has_header && !table.is_unnamed(*column);
+        roles
+            .into_iter()
+            .filter_map(|(role, column)| Some((role, table.header[column.filter(named)?].clone())))
+            .collect()
+    }
+
     pub fn describe(&self, table: &Table) -> String {
         let slide = Some(self.slide).filter(|&slide| self.patient != Some(slide));
         let roles = [("slides", slide), ("labels", Some(self.label)), ("patients", self.patient), ("sites", self.site)];

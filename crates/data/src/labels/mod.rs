@@ -126,6 +126,7 @@ impl Labels {
             per_patient: columns.patient == Some(columns.slide),
             labelling: Some(Labelling {
                 columns: columns.describe(&table),
+                roles: columns.roles(&table),
                 covers: classes.covers,
                 checksum: table.checksum,
                 header: table.header,

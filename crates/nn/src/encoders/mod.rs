@@ -4,16 +4,20 @@ mod resnet;
 
 use std::sync::Mutex;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 pub use resnet::Depth;
 use resnet::Resnet;
-use tch::{CModule, IValue, Kind};
+use tch::Kind;
 
-use crate::{device::Device, ops, shim};
+use crate::{
+    device::Device,
+    ops,
+    shim::{self, Script},
+};
 
 enum Network {
     Resnet(Resnet),
-    Script(CModule),
+    Script(Script),
 }
 
 /// Each colour, from 0 to 1, less its mean and over its standard deviation.
@@ -44,11 +48,8 @@ impl Encoder {
     }
 
     /// The file is code, and runs.
-    pub fn script(mut file: &[u8], normalisation: Normalisation, device: Device) -> Result<Self> {
-        let mut module =
-            CModule::load_data_on_device(&mut file, device.tch()).ok().context("it is no TorchScript file")?;
-        module.f_set_eval().map_err(crate::script_error)?;
-        Ok(Self::new(Network::Script(module), normalisation, device))
+    pub fn script(file: &[u8], normalisation: Normalisation, device: Device) -> Result<Self> {
+        Ok(Self::new(Network::Script(Script::load(file, device.tch())?), normalisation, device))
     }
 
     fn new(network: Network, normalisation: Normalisation, device: Device) -> Self {
@@ -84,13 +85,12 @@ impl Encoder {
         let images = images.view([count, side, side, 3]).f_to(self.device.tch())?;
         let features = match &self.network {
             Network::Resnet(resnet) => resnet.features(&images),
-            Network::Script(module) => match module
-                .forward_is(&[IValue::Tensor(ops::channels_first(&images).contiguous())])
-                .map_err(crate::script_error)?
-            {
-                IValue::Tensor(features) => features,
-                _ => bail!("it returns something other than one tensor"),
-            },
+            Network::Script(script) => {
+                match script.call(c"forward", false, Some(&ops::channels_first(&images).contiguous()))? {
+                    [Some(features), None] => features,
+                    _ => anyhow::bail!("it returns something other than one tensor"),
+                }
+            }
         };
         let is_vector_each =
             matches!(features.size()[..], [rows, width] | [rows, width, 1, 1] if rows == count && width > 0);

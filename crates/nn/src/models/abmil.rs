@@ -36,6 +36,7 @@ impl Default for Config {
 
 impl ModelConfig for Config {
     const NAME: &'static str = "abmil";
+    const ABOUT: &'static str = "Gated attention pooling. Ilse, Tomczak and Welling, ICML 2018";
 
     fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
         Box::new(Abmil {

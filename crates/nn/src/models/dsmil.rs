@@ -41,6 +41,7 @@ impl Default for Config {
 
 impl ModelConfig for Config {
     const NAME: &'static str = "dsmil";
+    const ABOUT: &'static str = "Attention around the critical patch. Li, Li and Eliceiri, CVPR 2021";
 
     fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
         let bag_stream = scope.sub("b_classifier");

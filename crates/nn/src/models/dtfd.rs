@@ -64,6 +64,7 @@ impl Default for Config {
 
 impl ModelConfig for Config {
     const NAME: &'static str = "dtfd";
+    const ABOUT: &'static str = "Two tiers of attention over pseudo-bags. Zhang et al., CVPR 2022";
     const TRAITS: ModelTraits = ModelTraits { mixable: false, order_invariant: false };
 
     fn has_own_stem(&self) -> bool {

@@ -43,6 +43,7 @@ impl Default for Config {
 
 impl ModelConfig for Config {
     const NAME: &'static str = "ilra";
+    const ABOUT: &'static str = "Low-rank attention. Xiang and Zhang, ICLR 2023";
 
     fn check(&self, _dim: i64) -> Result<(), Fault> {
         check_heads(self.hidden.dim(), self.heads.dim())

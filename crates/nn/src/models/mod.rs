@@ -1,7 +1,8 @@
 //! The models. Each file lists its own in `MODELS`, and has one line in `registry!` below.
 
-use milbench_core::spec::{Catalogue, Fault, ModelTraits, parse, schema_of};
+use milbench_core::spec::{Catalogue, Fault, ModelTraits, Settings, parse, schema_of};
 use serde_yaml::Value;
+use tch::Tensor;
 
 use crate::{
     model::{MilModel, ModelConfig},
@@ -23,10 +24,12 @@ registry! {
     ilra,
     dtfd,
     slot_mil,
+    torchscript,
 }
 
 struct Entry {
     name: &'static str,
+    about: &'static str,
     version: u32,
     traits: ModelTraits,
     schema: fn() -> serde_json::Value,
@@ -37,6 +40,7 @@ impl Entry {
     const fn of<C: ModelConfig>() -> Self {
         Self {
             name: C::NAME,
+            about: C::ABOUT,
             version: C::VERSION,
             traits: C::TRAITS,
             schema: schema_of::<C>,
@@ -57,6 +61,7 @@ impl Entry {
 pub(crate) trait Configured {
     fn options(&self) -> Value;
     fn check(&self, dim: i64) -> Result<(), Fault>;
+    fn try_out(&self, settings: &Settings, dim: i64, outputs: i64) -> Result<(), Fault>;
     fn has_own_stem(&self) -> bool;
     fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel>;
 }
@@ -68,6 +73,10 @@ impl<C: ModelConfig> Configured for C {
 
     fn check(&self, dim: i64) -> Result<(), Fault> {
         ModelConfig::check(self, dim)
+    }
+
+    fn try_out(&self, settings: &Settings, dim: i64, outputs: i64) -> Result<(), Fault> {
+        ModelConfig::try_out(self, settings, dim, outputs)
     }
 
     fn has_own_stem(&self) -> bool {
@@ -84,12 +93,16 @@ pub(crate) fn configure(model: &str, options: &Value) -> Result<Box<dyn Configur
 }
 
 /// For settings that were read from a file which no spec has been checked against.
-pub fn check(settings: &milbench_core::spec::Settings) -> Result<(), Fault> {
+pub fn check(settings: &Settings) -> Result<(), Fault> {
     let is_known = Entry::all().any(|entry| entry.name == settings.model);
     is_known
         .then_some(())
         .ok_or_else(|| Fault::new(&[], format!("this milbench has no model `{}`", settings.model)))?;
     configure(&settings.model, &settings.options).map(drop)
+}
+
+pub fn about(model: &str) -> &'static str {
+    Entry::named(model).about
 }
 
 pub fn version(model: &str) -> u32 {
@@ -115,6 +128,13 @@ impl Catalogue for Registry {
     fn traits(&self, model: &str) -> ModelTraits {
         Entry::named(model).traits
     }
+}
+
+/// The positive part of `weights`, scaled to sum to 1. If there is none, they are even.
+fn as_shares(weights: &Tensor) -> Tensor {
+    let weights = weights.relu();
+    let weights = &weights + weights.sum(None).eq(0.0);
+    &weights / weights.sum(None)
 }
 
 /// A layer's width, as an option.

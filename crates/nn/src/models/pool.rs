@@ -24,6 +24,11 @@ struct Config<const POOLING: bool> {}
 
 impl<const POOLING: bool> ModelConfig for Config<POOLING> {
     const NAME: &'static str = if POOLING == MAX { "max" } else { "mean" };
+    const ABOUT: &'static str = if POOLING == MAX {
+        "A linear classifier of each feature's maximum"
+    } else {
+        "A linear classifier of the mean patch"
+    };
 
     fn build(&self, scope: &Scope, dim: i64, outputs: i64) -> Box<dyn MilModel> {
         Box::new(Pool::<POOLING> { classifier: Linear::new(&scope.sub("classifier"), dim, outputs) })

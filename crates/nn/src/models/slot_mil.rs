@@ -62,6 +62,7 @@ impl Default for Config {
 
 impl ModelConfig for Config {
     const NAME: &'static str = "slot-mil";
+    const ABOUT: &'static str = "Attention into a fixed number of slots. \"Slot-Mixup with Subsampling\"";
 
     fn check(&self, _dim: i64) -> Result<(), Fault> {
         if self.normalize == Normalize::Hybrid && self.heads.get() % 2 == 1 {

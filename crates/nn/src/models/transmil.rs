@@ -49,6 +49,7 @@ impl Default for Config {
 
 impl ModelConfig for Config {
     const NAME: &'static str = "transmil";
+    const ABOUT: &'static str = "A transformer with Nyström attention. Shao et al., NeurIPS 2021";
     const TRAITS: ModelTraits = ModelTraits { mixable: true, order_invariant: false };
 
     fn check(&self, dim: i64) -> Result<(), Fault> {
@@ -119,9 +120,10 @@ impl MilModel for TransMil {
     /// The class token's attention in the second layer, averaged over heads, without its negative part.
     fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
         let (summary, attention) = self.attend(bag, pass);
-        let scores = attention.mean_dim(0, false, None).narrow(0, 1, bag.patches()).relu();
-        let scores = &scores + scores.sum(None).eq(0.0);
-        (self.classify(&summary, pass), &scores / scores.sum(None))
+        (
+            self.classify(&summary, pass),
+            super::as_shares(&attention.mean_dim(0, false, None).narrow(0, 1, bag.patches())),
+        )
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -1,4 +1,6 @@
-//! The parts of libtorch that tch does not bind: custom gradients, CUDA streams and memory figures.
+//! The parts of libtorch that tch does not bind: custom gradients, CUDA streams, memory figures and scripts' buffers.
+
+mod script;
 
 use std::{
     any::Any,
@@ -9,6 +11,7 @@ use std::{
     ptr, slice,
 };
 
+pub use script::Script;
 use tch::Tensor;
 use torch_sys::C_tensor;
 
@@ -44,6 +47,16 @@ fn check(thrown: Thrown) {
         // SAFETY: the shim keeps the message until this thread calls it again.
         panic!("{:?}", tch::TchError::Torch(unsafe { CStr::from_ptr(thrown) }.to_string_lossy().into()));
     }
+}
+
+/// The last line of the message, which leaves out a script's traceback and libtorch's own.
+fn caught(thrown: Thrown) -> anyhow::Result<()> {
+    // SAFETY: as in `check`.
+    let Some(text) = (!thrown.is_null()).then(|| unsafe { CStr::from_ptr(thrown) }.to_string_lossy()) else {
+        return Ok(());
+    };
+    let own = text.split("\nException raised from").next().unwrap_or_default();
+    anyhow::bail!("{}", own.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default())
 }
 
 /// Where a tensor's values lie. Axes that it lacks come first, with a size and a step of 1.

@@ -10,6 +10,8 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
+#include "guarded.h"
+
 using at::Tensor;
 using torch::autograd::variable_list;
 
@@ -21,19 +23,6 @@ bool milbench_receive(void* receiver, size_t parameter, Tensor* gradient);
 }
 
 namespace {
-
-// Null, or the message of what `work` threw.
-template <typename Work>
-const char* guarded(Work work) {
-  try {
-    work();
-    return nullptr;
-  } catch (const std::exception& error) {
-    thread_local std::string message;
-    message = error.what();
-    return message.c_str();
-  }
-}
 
 struct RustBackward : torch::autograd::Node {
   void* closure;
