@@ -46,8 +46,10 @@ fn tiles_cover_the_same_micrometres_whatever_the_scanner() {
     for (name, mpp, _, side) in scanners {
         let (tiles, rows) = project.features(&format!("feats/{name}.h5"));
         assert_eq!(tiles.geometry.size, Some(side), "{name}");
-        assert_eq!(rows.len(), (300.0 / mpp / side) as usize * (100.0 / mpp / side) as usize, "{name}");
-        for ([x, y], row) in tiles.positions.into_iter().zip(rows) {
+        let size = [300.0, 100.0].map(|micrometres: f64| ((micrometres / mpp) as usize / 4 * 4) as f64);
+        assert_eq!(rows.len() as f64, size.iter().map(|extent| (extent / side - 0.1).ceil()).product::<f64>(), "{name}");
+        let is_whole = |([x, y], _): &([f64; 2], _)| x + side <= size[0] && y + side <= size[1];
+        for ([x, y], row) in tiles.positions.into_iter().zip(rows).filter(is_whole) {
             let expected = [
                 0.8 * mpp * (x + side / 4.0),
                 0.8 * mpp * (x + 0.75 * side),
@@ -78,6 +80,16 @@ fn tissue_is_told_from_tinted_glass_and_from_black_padding() {
     assert_eq!(project.features("feats/a.h5").0.positions, expected.concat());
     let mask = project.png("feats/masks/a.png");
     assert!(mask.size == [320, 128] && mask.pixels[40 * 320 + 70] == PINK && mask.pixels[0][0] < 150);
+}
+
+#[test]
+fn tissue_at_the_slides_edge_is_kept_and_padded_with_white() {
+    let project = project();
+    project.write("slides/a.svs", slide([48, 34], Some(0.5), &[1], |_, _| PINK));
+    project.on_slides(0, EXTRACT);
+    let (tiles, rows) = project.features("feats/a.h5");
+    assert_eq!(tiles.positions, [[0.0, 0.0], [32.0, 0.0]]);
+    assert_eq!([4, 5].map(|feature| (255.0 * rows[1][feature]).round() as u8), [PINK[1], 255]);
 }
 
 #[test]
@@ -117,9 +129,10 @@ fn bad_slides_are_named_and_the_rest_finish_and_are_not_made_twice() {
     let (_, log) = project.on_slides(1, &format!("{EXTRACT} --mpp 0.5"));
     assert!(log.contains("1 done before") && log.contains("Wrote 2 files") && log.contains("h5.damaged"), "{log}");
     assert_eq!(project.snapshot("feats")[std::path::Path::new("feats/good.h5")], first);
-    // A slide that was downloaded again.
+    // Another slide of that name.
     project.write("slides/good.svs", slide([64, 64], Some(0.5), &[1], |_, _| PINK));
-    assert!(project.on_slides(1, EXTRACT).1.contains("Wrote 1 file with 4 tiles"));
+    assert!(project.on_slides(2, EXTRACT).1.contains("from other slides of the same names: good.h5"));
+    project.write("slides/good.svs", pink());
     for other in ["--mpp 0.25", "--tissue none", "--level 0"] {
         assert!(project.on_slides(2, &format!("{EXTRACT} {other}")).1.contains("that were not made with"), "{other}");
     }
@@ -135,9 +148,12 @@ fn shards_make_the_whole_and_a_cohort_of_two_encoders_is_refused() {
     (0..5).for_each(|place| project.write(&format!("slides/s{place}.svs"), pink()));
     project.on_slides(0, &format!("{EXTRACT} --shard 1/2"));
     assert_eq!(project.list("feats"), ["masks", "s0.h5", "s2.h5", "s4.h5"]);
-    project.on_slides(0, &format!("{} --shard 2/2", EXTRACT.replace("--std 1,1,1", "")));
+    let (other_weights, other_scale) = (EXTRACT.replace("--std 1,1,1", ""), format!("{EXTRACT} --magnification 10"));
+    assert!(project.on_slides(2, &format!("{other_weights} --shard 2/2")).1.contains("that were not made with"));
+    project.on_slides(0, &other_weights.replace("slides", "slides/s1.svs").replace("feats", "feats/a"));
+    project.on_slides(0, &other_scale.replace("slides", "slides/s3.svs").replace("feats", "feats/b"));
     project.write("labels.csv", "slide_id,label\ns0.svs,a\ns1.svs,b\ns2.svs,a\ns3.svs,b\ns4.svs,a");
-    project.check(2, OWN_COHORT, &["the encoder `quarters (", "in 2 files: feats/s1.h5, feats/s3.h5"]);
+    project.check(2, OWN_COHORT, &["the encoder `quarters (", "32 px at 10×", "feats/a/s1.h5", "feats/b/s3.h5"]);
 }
 
 #[test]
@@ -145,9 +161,11 @@ fn what_cannot_work_is_refused_before_any_slide() {
     let project = project();
     project.write("slides/a.svs", pink());
     project.write("tokens.pt", include_bytes!("fixtures/tokens.pt"));
+    project.write("training.pt", include_bytes!("fixtures/training.pt"));
     project.write("text/model.safetensors", "not weights");
     for (flags, cause) in [
         ("slides --encoder tokens.pt", "returns [3, 3, 50176] for 3 tiles"),
+        ("slides --encoder training.pt", "call .eval() before tracing"),
         ("slides --encoder slides/a.svs", "no TorchScript file"),
         ("slides --encoder resnet19", "did you mean `resnet18`"),
         ("slides --encoder resnet18 --weights text", "no safetensors file"),

@@ -39,9 +39,9 @@ fn write_h5(
 ) {
     let attributes = attributes.iter().map(|&(name, value)| (name, Attribute::Whole(value))).collect();
     let file =
-        FeatureFile::create(project.path(name).parent().unwrap(), corners, DIM, [Vec::new(), attributes]).unwrap();
+        FeatureFile::create(&project.path(name), corners, DIM, [Vec::new(), attributes]).unwrap();
     file.write(0, values).unwrap();
-    file.finish(&project.path(name)).unwrap();
+    file.finish().unwrap();
 }
 
 /// Odd slides have the lesion, and the last four are a fixed test set if `split` says so.
@@ -156,6 +156,10 @@ fn the_hot_spot_lands_on_the_lesion_in_every_convention() {
     );
     assert_eq!(project.list("over/top").len(), 6);
 
+    write_h5(&project, "half/clam.h5", &bag(64, 64, true, 53), &[("level0_width", 384), ("level0_height", 256)]);
+    let (_, log) = project.on_slides(1, &format!("{HEATMAP} --features half --output half-maps --slides slides"));
+    assert!(log.contains("from a slide of 384 × 256 pixels"), "{log}");
+
     // Nothing is invented where the resolution or the coordinates are unknown.
     project.write_bag("new/plain.npy", DIM, &bag(64, 64, true, 56).1);
     let (_, log) = project.on_slides(0, &format!("{HEATMAP} --features new --output over"));
@@ -205,17 +209,23 @@ fn outlines_are_read_from_asap_and_qupath_with_their_cut_outs() {
         ("s5.geojson", format!("[{}]", geojson(&several, &class("Tumor"))), "14"),
         ("s7.svs.json", format!(r#"{{"type":"FeatureCollection","features":[{}]}}"#, others.join(",")), "12"),
         ("s9.geojson", geojson(&crossed, ""), "8"),
+        ("s11.xml", xml(asap("G4", &outer)), ""),
+        ("s15.xml", xml(asap("Tumor", &inner) + &asap("Normal", &outer)), "2"),
+        ("s17.xml", xml(asap("Tumor", &inner) + &asap("Tumor-free margin", &outer) + &asap("None", &outer)), "2"),
+        ("s19.geojson", geojson(&polygon("[[1,1],[9,1],[9,9]]"), ""), "0"),
     ];
     files.iter().for_each(|(name, text, _)| project.write(&format!("outlines/{name}"), text));
-    project.write("outlines/s11.xml", xml(asap("G4", &outer)));
     project.write("outlines/s13.xml", "<ASAP_Annotations><Annotations>");
     let command = format!("{HEATMAP} --annotations outlines --output maps");
     let (_, log) = project.on_slides(1, &command);
     for said in [
-        "s11.xml: has only the classes G4; say which",
+        "`G4` are not taken for lesions, unless --lesion names it: s11",
+        "without a class are not taken for lesions: s17",
+        "no patch-level AUC: s19",
+        "No outlines in",
         "s13.xml: is not valid XML",
-        "`Stroma` are not taken for lesions: s7",
-        "Wrote 22 slides",
+        "`Stroma` are not taken for lesions",
+        "Wrote 23 slides",
     ] {
         assert!(log.contains(said), "no `{said}` in {log}");
     }
@@ -229,7 +239,8 @@ fn outlines_are_read_from_asap_and_qupath_with_their_cut_outs() {
     let drawn = project.png("maps/s1.png").pixels;
     assert!(drawn.contains(&[0, 200, 60]) && drawn.contains(&[240, 150, 0]));
     project.on_slides(0, &format!("{command} --slide s11.svs --lesion g4"));
-    assert_eq!(project.table("maps/heatmaps.csv")[0]["lesion_patches"], "12");
+    let maps = project.table("maps/heatmaps.csv");
+    assert!(maps[0]["lesion_patches"] == "12" && maps.len() == 23);
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
         Vec::from_iter(slides.iter().map(|slide| ensembles.iter().find_map(|ensemble| ensemble.knows(slide))));
     let keeps_known = chosen.spec.allow.contains(&Allow::Leaks);
     let findings =
-        Vec::from_iter(overlaps(&cohort, &in_training, keeps_known).chain(other_encoder(&ensemble, &cohort)));
+        Vec::from_iter(overlaps(&cohort, &in_training, keeps_known).chain(ensemble::other_encoder(&cohort, ensemble.encoder.as_ref()).map(Note::new)));
     findings.iter().for_each(|note| say!("{}", note.render("note", false).trim_end()));
 
     let epochs = args.epochs.unwrap_or(usize::MAX);
@@ -171,15 +171,6 @@ fn adopt(spec: &mut CohortSpec, Ensemble { task, covers, label_column, bag_of, .
     (spec.bag, spec.positive, spec.split.group, spec.split.files) = (*bag_of, None, Grouping::Patient, None);
     spec.split.test.clear();
     Ok(())
-}
-
-/// Toolkits name one encoder differently, so this cannot be refused.
-fn other_encoder(ensemble: &Ensemble, cohort: &Cohort) -> Option<Note> {
-    let (trained, given) =
-        ensemble.encoder.as_ref().zip(cohort.encoder()).filter(|(trained, given)| trained != given)?;
-    Some(Note::new(format!(
-        "These features are from `{given}`, but the model was trained on `{trained}`; unless that is one encoder, the predictions mean nothing"
-    )))
 }
 
 fn overlaps<'a>(

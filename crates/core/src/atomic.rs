@@ -1,6 +1,7 @@
 //! Writing files so that no half-written one is ever seen under its final name.
 
 use std::{
+    collections::HashSet,
     fmt,
     fs::{self, Permissions},
     io::{self, Write},
@@ -35,8 +36,21 @@ impl std::error::Error for Unwritable {}
 
 /// A file in `folder` that is deleted unless it is `persist`ed under its final name.
 pub fn draft(folder: &Path) -> io::Result<NamedTempFile> {
+    draft_starting(folder, DRAFT_PREFIX)
+}
+
+/// A [`draft`] of `path` that [`remove_drafts_of`] can find.
+pub fn draft_of(path: &Path) -> io::Result<NamedTempFile> {
+    draft_starting(path.parent().unwrap_or(Path::new(".")), &format!("{}.", prefix_of(path)))
+}
+
+fn prefix_of(path: &Path) -> String {
+    format!("{DRAFT_PREFIX}{}", crate::checksum::of(&[path.file_name().unwrap_or_default().as_encoded_bytes()]))
+}
+
+fn draft_starting(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
     fs::create_dir_all(folder)?;
-    tempfile::Builder::new().prefix(DRAFT_PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Writes `parts` aside and renames, so a process that has the old file open or mapped keeps reading it.
@@ -63,11 +77,30 @@ pub fn remove_drafts(folder: &Path, idle: Duration) {
     }
 }
 
+/// Of files in `folder` that are about to be made again, however recent.
+pub fn remove_drafts_of<'a>(folder: &Path, paths: impl Iterator<Item = &'a Path>) {
+    let prefixes: HashSet<String> = paths.map(prefix_of).collect();
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.path().file_stem().is_some_and(|stem| prefixes.contains(stem.to_string_lossy().as_ref())) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::thread;
 
     use super::*;
+
+    #[test]
+    fn only_the_drafts_of_the_named_files_are_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = ["a.h5", "b.h5"].map(|name| folder.path().join(name));
+        let drafts = paths.each_ref().map(|path| draft_of(path).unwrap());
+        remove_drafts_of(folder.path(), [paths[0].as_path()].into_iter());
+        assert_eq!(drafts.map(|draft| draft.path().exists()), [false, true]);
+    }
 
     #[test]
     fn a_write_survives_the_removal_of_its_draft() {

@@ -1,6 +1,6 @@
 //! A slide's feature file as `milbench extract` writes it, in the layout that CLAM and TRIDENT share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use milbench_core::atomic;
@@ -21,6 +21,7 @@ pub struct FeatureFile {
     file: H5File,
     dim: u64,
     draft: NamedTempFile,
+    path: PathBuf,
 }
 
 fn describe(dataset: &H5Dataset, attributes: Attributes) -> Result<()> {
@@ -39,19 +40,19 @@ fn describe(dataset: &H5Dataset, attributes: Attributes) -> Result<()> {
 impl FeatureFile {
     /// With the attributes of `features`, and those of `coords`.
     pub fn create(
-        folder: &Path,
+        path: &Path,
         corners: &[[f64; 2]],
         dim: usize,
         [of_features, of_coords]: [Attributes; 2],
     ) -> Result<Self> {
-        let (draft, count, dim) = (atomic::draft(folder)?, corners.len() as u64, dim as u64);
+        let (draft, count, dim) = (atomic::draft_of(path)?, corners.len() as u64, dim as u64);
         let file = H5File::options().no_locking().create(draft.path())?;
         let coords = file.new_dataset::<i64>().shape([count, 2]).create("coords")?;
         coords.write_raw(&Vec::from_iter(corners.as_flattened().iter().map(|&place| place as i64)))?;
         describe(&coords, of_coords)?;
         let features = file.new_dataset::<f32>().shape([count, dim]).create("features")?;
         describe(&features, of_features)?;
-        Ok(Self { features, file, dim, draft })
+        Ok(Self { features, file, dim, draft, path: path.to_owned() })
     }
 
     /// In any order.
@@ -59,10 +60,10 @@ impl FeatureFile {
         Ok(self.features.write_slice(&[first_row as u64, 0], &[values.len() as u64 / self.dim, self.dim], values)?)
     }
 
-    pub fn finish(self, path: &Path) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         drop(self.features);
         self.file.close()?;
-        self.draft.persist(path)?;
+        self.draft.persist(self.path)?;
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! What is written of one model's patch scores on one slide.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use milbench_core::task::{
     Classification, Prediction,
@@ -228,4 +230,17 @@ pub fn summary<'a>(task: &Classification, maps: impl IntoIterator<Item = &'a Abo
         sheet.number(about.patches)?.optional(about.in_lesion)?.optional(about.patch_auc)?.end_row()?;
     }
     sheet.finish()
+}
+
+/// A [`summary`], followed by the rows of an earlier one that are about other slides. `None` if their columns differ.
+pub fn merged(summary: &[u8], earlier: &[u8]) -> Result<Option<Vec<u8>>> {
+    let rows = |file| csv::ReaderBuilder::new().has_headers(false).from_reader(file).into_records().collect::<csv::Result<Vec<_>>>();
+    let (new, earlier, mut writer) = (rows(summary)?, rows(earlier)?, csv::Writer::from_writer(Vec::new()));
+    if earlier.first().is_some_and(|header| *header != new[0]) {
+        return Ok(None);
+    }
+    let drawn: HashSet<&str> = new[1..].iter().map(|row| &row[0]).collect();
+    let kept = earlier.iter().skip(1).filter(|row| !drawn.contains(&row[0]));
+    new.iter().chain(kept).try_for_each(|row| writer.write_record(row))?;
+    Ok(Some(writer.into_inner()?))
 }

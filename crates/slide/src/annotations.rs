@@ -12,9 +12,9 @@ pub struct Shape {
     pub rings: Vec<Vec<Point>>,
 }
 
-pub fn read(text: &str) -> Result<Vec<Shape>> {
+pub fn read(text: &str, scanned_corner: Point) -> Result<Vec<Shape>> {
     let text = text.trim_start();
-    let mut shapes = if text.starts_with('<') { asap(text)? } else { geojson(text)? };
+    let mut shapes = if text.starts_with('<') { asap(text)? } else { geojson(text, scanned_corner)? };
     shapes.retain(|shape| shape.rings.first().is_some_and(|edge| edge.len() > 2));
     Ok(shapes)
 }
@@ -47,7 +47,7 @@ fn asap(text: &str) -> Result<Vec<Shape>> {
     document.descendants().filter(is_area).map(shape).collect()
 }
 
-fn geojson(text: &str) -> Result<Vec<Shape>> {
+fn geojson(text: &str, origin: Point) -> Result<Vec<Shape>> {
     let root: Value = serde_json::from_str(text).context("is neither XML nor valid JSON")?;
     let features = match root.as_array().or(root["features"].as_array()) {
         Some(features) => features,
@@ -67,7 +67,7 @@ fn geojson(text: &str) -> Result<Vec<Shape>> {
         // Cells and tiles are results, not outlines.
         if kind.is_none_or(|kind| kind.to_lowercase().contains("annotation")) {
             shapes.extend(
-                polygons(geometry)
+                polygons(geometry, origin)
                     .context("has a polygon with faulty coordinates")?
                     .into_iter()
                     .map(|rings| Shape { class: class.to_owned(), rings }),
@@ -77,16 +77,30 @@ fn geojson(text: &str) -> Result<Vec<Shape>> {
     Ok(shapes)
 }
 
-fn polygons(geometry: &Value) -> Option<Vec<Vec<Vec<Point>>>> {
+fn polygons(geometry: &Value, [x, y]: Point) -> Option<Vec<Vec<Vec<Point>>>> {
     fn each<T>(list: &Value, read: impl Fn(&Value) -> Option<T>) -> Option<Vec<T>> {
         list.as_array()?.iter().map(read).collect()
     }
     let polygon =
-        |rings: &Value| each(rings, |ring| each(ring, |point| Some([point[0].as_f64()?, point[1].as_f64()?])));
+        |rings: &Value| each(rings, |ring| each(ring, |point| Some([x + point[0].as_f64()?, y + point[1].as_f64()?])));
     match geometry["type"].as_str() {
         Some("Polygon") => Some(vec![polygon(&geometry["coordinates"])?]),
         Some("MultiPolygon") => each(&geometry["coordinates"], polygon),
-        Some("GeometryCollection") => Some(each(&geometry["geometries"], polygons)?.concat()),
+        Some("GeometryCollection") => Some(each(&geometry["geometries"], |part| polygons(part, [x, y]))?.concat()),
         _ => Some(Vec::new()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Squares;
+
+    #[test]
+    fn geojson_counts_from_the_scanned_corner_in_both_directions() {
+        let written = Squares { corners: vec![[100.0, 250.0]], side: 10.0 }.geojson(&[1.0], &[1.0], [100.0, 200.0]);
+        let written = String::from_utf8(written).unwrap().replace("tile", "annotation");
+        assert!(written.contains("[[[0,50],[10,50],"), "{written}");
+        assert_eq!(read(&written, [100.0, 200.0]).unwrap()[0].rings[0][1], [110.0, 250.0]);
     }
 }

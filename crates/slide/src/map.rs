@@ -125,9 +125,10 @@ impl Squares {
     }
 
     /// As QuPath's tile objects, each with its colour and the measurement `score`.
-    pub fn geojson(&self, scores: &[f32], shades: &[f32]) -> Vec<u8> {
+    pub fn geojson(&self, scores: &[f32], shades: &[f32], scanned_corner: Point) -> Vec<u8> {
         let mut text = Vec::from(br#"{"type":"FeatureCollection","features":["#);
         for (place, (&[x, y], (score, &shade))) in self.corners.iter().zip(scores.iter().zip(shades)).enumerate() {
+            let (x, y) = (x - scanned_corner[0], y - scanned_corner[1]);
             let [x, y, right, bottom] =
                 [x, y, x + self.side, y + self.side].map(|place| ((place * 100.0).round() / 100.0).to_string());
             let (ring, [red, green, blue]) =

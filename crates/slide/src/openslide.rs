@@ -122,6 +122,11 @@ impl Slide<'_> {
         stated.into_iter().flatten().find(|mpp| PLAUSIBLE_MPP.contains(mpp))
     }
 
+    /// Of the part that was scanned, which in MIRAX and Leica files is not the whole. QuPath counts from here.
+    pub fn scanned_corner(&self) -> Point {
+        [c"openslide.bounds-x", c"openslide.bounds-y"].map(|property| self.number(property).unwrap_or(0.0))
+    }
+
     /// The coarsest level that has at least this much detail.
     pub fn level_for(&self, downsample: f64) -> usize {
         self.levels.iter().rposition(|level| level.downsample <= downsample).unwrap_or(0)

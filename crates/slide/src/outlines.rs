@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::Path};
 
-use milbench_core::problem::{Problem, Result, decode, list, read_bytes};
+use milbench_core::problem::{Problem, Result, decode, read_bytes};
 use tiny_skia::{LineJoin, Paint, PathBuilder, PixmapMut, Stroke, Transform};
 
 use crate::{
@@ -11,9 +11,9 @@ use crate::{
 };
 
 const LIMIT_MB: u64 = 256;
-/// CAMELYON's numbered groups, and words that begin a class's name.
-const LESION_GROUPS: [&str; 3] = ["", "_0", "_1"];
-const LESION_WORDS: [&str; 7] = ["tumor", "tumour", "metasta", "lesion", "cancer", "carcinoma", "malignant"];
+/// CAMELYON's numbered groups, and whole names: `Tumor-free margin` is no lesion.
+const LESIONS: [&str; 10] =
+    ["_0", "_1", "tumor", "tumour", "metastasis", "metastases", "lesion", "cancer", "carcinoma", "malignant"];
 const CUT_OUTS: [&str; 3] = ["_2", "exclusion", "normal"];
 
 const LESION_COLOUR: [u8; 3] = [0, 200, 60];
@@ -28,14 +28,17 @@ pub struct Outlines {
 }
 
 impl Outlines {
-    /// `lesion` are the classes that mark one; if there is none, the usual names do.
-    pub fn read(path: &Path, lesion: &[String]) -> Result<Self> {
-        let shapes = annotations::read(&decode(path, &read_bytes(path, LIMIT_MB)?)?);
+    /// `lesion` are the classes that mark one; if there is none, the usual names do. GeoJSON counts from `scanned_corner`.
+    pub fn read(path: &Path, lesion: &[String], scanned_corner: Point) -> Result<Self> {
+        let shapes = annotations::read(&decode(path, &read_bytes(path, LIMIT_MB)?)?, scanned_corner);
+        let shapes = shapes.map_err(|error| Problem::in_file(path, format!("{error:#}")))?;
+        let class_of = |shape: &Shape| shape.class.trim().to_lowercase();
+        // Beside shapes that have a class, one without may be anything, such as a box around the tissue.
+        let is_unclassified = shapes.iter().map(class_of).all(|class| class.is_empty() || CUT_OUTS.contains(&class.as_str()));
         let mut outlines = Self::default();
-        for shape in shapes.map_err(|error| Problem::in_file(path, format!("{error:#}")))? {
-            let class = shape.class.trim().to_lowercase();
-            let is_usual =
-                LESION_GROUPS.contains(&class.as_str()) || LESION_WORDS.iter().any(|word| class.starts_with(word));
+        for shape in shapes {
+            let class = class_of(&shape);
+            let is_usual = LESIONS.contains(&class.as_str()) || class.is_empty() && is_unclassified;
             if lesion.is_empty() && is_usual || lesion.iter().any(|name| name.trim().to_lowercase() == class) {
                 outlines.lesions.push(shape);
             } else if CUT_OUTS.contains(&class.as_str()) {
@@ -44,11 +47,6 @@ impl Outlines {
                 outlines.ignored.insert(shape.class);
             }
         }
-        if lesion.is_empty() && outlines.lesions.is_empty() && !outlines.ignored.is_empty() {
-            let problem =
-                Problem::in_file(path, format!("has only the classes {}", list(&Vec::from_iter(&outlines.ignored))));
-            return Err(problem.hint("say which mark a lesion, with --lesion or the cohort's `lesion`").into());
-        }
         Ok(outlines)
     }
 
@@ -56,18 +54,17 @@ impl Outlines {
         !self.lesions.is_empty()
     }
 
-    /// For each point, whether it lies in a lesion and in no cut-out.
+    /// For each point, whether the smallest shape around it is a lesion.
     pub fn contain(&self, points: &[Point]) -> Vec<bool> {
         let mut sorted = Vec::from_iter(points.iter().copied().zip(0..));
         sorted.sort_unstable_by(|a, b| a.0[1].total_cmp(&b.0[1]));
         let mut inside = vec![false; points.len()];
-        for (shapes, is_lesion) in [(&self.lesions, true), (&self.cut_outs, false)] {
-            for shape in shapes {
-                let holes = BTreeSet::from_iter(shape.rings[1..].iter().flat_map(|hole| enclosed(hole, &sorted)));
-                enclosed(&shape.rings[0], &sorted)
-                    .filter(|point| !holes.contains(point))
-                    .for_each(|point| inside[point] = is_lesion);
-            }
+        let marked = [(&self.lesions, true), (&self.cut_outs, false)];
+        let mut shapes = Vec::from_iter(marked.iter().flat_map(|&(shapes, is_lesion)| shapes.iter().map(move |shape| (area(&shape.rings[0]), shape, is_lesion))));
+        shapes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (_, shape, is_lesion) in shapes {
+            let holes = BTreeSet::from_iter(shape.rings[1..].iter().flat_map(|hole| enclosed(hole, &sorted)));
+            enclosed(&shape.rings[0], &sorted).filter(|point| !holes.contains(point)).for_each(|point| inside[point] = is_lesion);
         }
         inside
     }
@@ -98,6 +95,11 @@ impl Outlines {
             }
         }
     }
+}
+
+fn area(ring: &[Point]) -> f64 {
+    let edges = ring.iter().zip(ring.iter().cycle().skip(1));
+    edges.map(|(a, b)| a[0] * b[1] - a[1] * b[0]).sum::<f64>().abs() / 2.0
 }
 
 /// The numbers of the points, `sorted` by y, that a ring winds around. A ring that crosses itself loses no area.

@@ -14,6 +14,8 @@ const TILE_LIMIT: f64 = (1 << 24) as f64;
 const READ_LIMIT: f64 = 8192.0;
 /// Tiles go down the slide in bands this many wide, so that the file's own tiles are still cached for the next row.
 const BAND: usize = 16;
+/// Of a tile, that must be on the slide, and tissue. It is low, since metastases often lie at a node's edge.
+pub(crate) const LEAST_SHARE: f64 = 0.1;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Scale {
@@ -34,7 +36,7 @@ pub struct Tiling {
     pub pixels: usize,
     /// Of level 0, if it is known.
     pub mpp: Option<f64>,
-    /// Whole tiles across and down.
+    /// Tiles across and down.
     counts: [usize; 2],
 }
 
@@ -68,7 +70,7 @@ impl Tiling {
         };
         let read = (pixels as f64 * downsample / slide.levels[level].downsample).round();
         let side = (read * slide.levels[level].downsample).round().max(1.0);
-        let counts = slide.size().map(|extent| (extent / side).floor());
+        let counts = slide.size().map(|extent| (extent / side - LEAST_SHARE).ceil());
         ensure!(
             read <= READ_LIMIT,
             "has no level coarse enough: a tile would be {read} pixels wide, and the limit is {READ_LIMIT}"
@@ -78,12 +80,15 @@ impl Tiling {
             "would have {} tiles; the limit is {TILE_LIMIT}",
             counts[0] * counts[1]
         );
-        ensure!(counts[0] * counts[1] > 0.0, "is smaller than one tile");
+        ensure!(slide.size().iter().all(|&extent| extent >= side), "is smaller than one tile");
         Ok(Self { level, read: read as usize, side, pixels, mpp, counts: counts.map(|count| count as usize) })
     }
 
+    /// As scanners name it: 41× is 40×.
     pub fn magnification(&self) -> Option<f64> {
-        Some(convert(self.mpp? * self.side / self.pixels as f64))
+        let exact = convert(self.mpp? * self.side / self.pixels as f64);
+        let usual = 20.0 * (exact / 20.0).log2().round().exp2();
+        Some(if (exact / usual).max(usual / exact) <= TOLERANCE * TOLERANCE { usual } else { (exact * 10.0).round() / 10.0 })
     }
 
     /// Every tile's top left corner.

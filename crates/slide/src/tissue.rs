@@ -5,6 +5,7 @@ use anyhow::Result;
 use crate::{
     Canvas, Picture, Point, Slide, Squares, Tiling,
     picture::{blend, scaled},
+    tiling::LEAST_SHARE,
 };
 
 /// The thumbnail gives a tile this many pixels on a side, as far as its own longest side allows.
@@ -14,8 +15,6 @@ const LONGEST_SIDE: f64 = 4096.0;
 const LEAST_SATURATION: f32 = 0.06;
 /// Darker pixels have no reliable colour. Some scanners fill what they skip with black.
 const LEAST_BRIGHTNESS: u8 = 30;
-/// Of a tile that is kept. It is low, since metastases often lie at a node's edge.
-const LEAST_SHARE: f64 = 0.1;
 /// Glass is at least this bright in every colour.
 const GLASS: u8 = 200;
 
@@ -67,7 +66,8 @@ impl Tissue {
             let pixels = canvas.covered(corner, tiling.side).map(|pixel| is_stained(canvas.picture.pixels[pixel]));
             let (stained, all) =
                 pixels.fold((0.0, 0.0), |(stained, all), is_stained| (stained + f64::from(is_stained), all + 1.0));
-            stained >= LEAST_SHARE * all
+            let on_slide: f64 = (0..2).map(|axis| ((extent[axis] - corner[axis]) / tiling.side).min(1.0)).product();
+            stained * on_slide >= LEAST_SHARE * all
         };
         Ok(Self {
             squares: Squares { corners: tiling.corners().filter(holds_tissue).collect(), side: tiling.side },

@@ -134,7 +134,7 @@ impl<'a> Conveyor<'a> {
         } else {
             tiling.corners().collect()
         };
-        let file = FeatureFile::create(&args.output, &corners, self.encoder.dim, self.attributes(job, &slide, &tiling));
+        let file = FeatureFile::create(&job.features, &corners, self.encoder.dim, self.attributes(job, &slide, &tiling));
         let file = Mutex::new(Some((file.context("its features cannot be written")?, corners.len())));
         Ok(Open { job, outcome, slide, tiling, corners, file })
     }
@@ -150,7 +150,7 @@ impl<'a> Conveyor<'a> {
         unfinished.write(rows.start, &features).context("its features cannot be written")?;
         *lacking -= rows.len();
         if let Some((finished, _)) = file.take_if(|(_, lacking)| *lacking == 0) {
-            finished.finish(&job.features).context("its features cannot be written")?;
+            finished.finish().context("its features cannot be written")?;
             outcome.get_or_init(|| Ok(corners.len()));
         }
         Ok(())
@@ -165,7 +165,7 @@ impl<'a> Conveyor<'a> {
             ("encoder", text(&self.encoder.name)),
             ("encoder_checksum", text(&self.encoder.checksum)),
             (RECIPE, text(&self.args.recipe(self.encoder, self.args.mpp.filter(|_| slide.mpp().is_none())))),
-            (SOURCE, text(&job.source())),
+            (SOURCE, text(&job.source)),
         ];
         let mut of_coords = vec![
             ("name", text(&job.name)),
@@ -179,7 +179,7 @@ impl<'a> Conveyor<'a> {
         of_coords.extend((tiling.read == tiling.pixels).then(|| ("patch_level", whole(tiling.level as f64))));
         if let Some((mpp, target)) = tiling.mpp.zip(tiling.magnification()) {
             // TRIDENT reads tiles of patch_size × level0_magnification / target_magnification.
-            let target = Some(target.round()).filter(|&rounded| rounded >= 3.0).unwrap_or(target);
+            let target = if self.args.level.is_some() { target } else { self.args.magnification };
             let number = |value: f64| if value.fract() == 0.0 { whole(value) } else { Attribute::Number(value) };
             of_coords.extend([
                 ("level0_mpp", Attribute::Number(mpp)),

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use milbench_core::{
     atomic, checksum,
     problem::{Problem, Result, read_bytes, suggest},
@@ -56,8 +56,7 @@ pub fn choose(args: &ExtractArgs, device: Device) -> Result<Chosen> {
             Some(&(_, depth, _)) => Encoder::resnet(depth, &bytes, normalisation, device)?,
             None => Encoder::script(&bytes, normalisation, device)?,
         };
-        let grey = vec![[128; 4]; args.tile * args.tile];
-        let dim = encoder.encode(&[&grey[..]; 3])?.len() / 3;
+        let dim = try_out(&encoder, args.tile)?;
         Ok((encoder, dim))
     };
     let (encoder, dim) = tried().map_err(|error| {
@@ -72,6 +71,17 @@ pub fn choose(args: &ExtractArgs, device: Device) -> Result<Chosen> {
     let checksum =
         checksum::of(&[&bytes, format!("{:?}", [normalisation.mean, normalisation.sd]).as_bytes()])[..12].to_owned();
     Ok(Chosen { encoder, name, checksum, dim })
+}
+
+/// Gives the width. A trace keeps its dropout and batch statistics for good, which only its results can show.
+fn try_out(encoder: &Encoder, side: usize) -> anyhow::Result<usize> {
+    let tile = |base: usize| Vec::from_iter((0..side * side).map(|at| [3, 5, 7, 0].map(|step| (base + at * step % 61) as u8)));
+    let tiles = [170, 10, 90].map(tile);
+    let (among, alone) = (encoder.encode(&tiles.each_ref().map(Vec::as_slice))?, encoder.encode(&[&tiles[0]])?);
+    let (gap, size) = alone.iter().zip(&among).fold((0.0, 0.0), |(gap, size), (a, b)| (gap + (a - b).powi(2), size + a * a));
+    let is_steady = among.len() == 3 * alone.len() && gap <= 1e-4 * size;
+    ensure!(is_steady, "a tile's features change from batch to batch; call .eval() before tracing");
+    Ok(alone.len())
 }
 
 /// A file, a folder with one, or a model on the Hugging Face hub, which is downloaded once.

@@ -4,8 +4,9 @@ mod conveyor;
 mod encoder;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs,
+    io::Read,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Instant,
@@ -14,7 +15,7 @@ use std::{
 use anyhow::Result;
 use conveyor::Conveyor;
 use milbench_core::{
-    atomic,
+    atomic, checksum,
     problem::{self, Problem, Problems, count, plain},
 };
 use milbench_data::{FeatureFile, IMAGE_EXTENSIONS};
@@ -31,7 +32,7 @@ use crate::{
     say, slides, slurm,
 };
 
-/// The attribute that says how a file was made, and the one that tells a slide from an earlier download of it.
+/// The attribute that says how a file was made, and the one that says from what.
 const RECIPE: &str = "extraction";
 const SOURCE: &str = "source";
 
@@ -41,13 +42,15 @@ pub struct Job {
     slide: PathBuf,
     name: String,
     bytes: u64,
+    source: String,
     features: PathBuf,
 }
 
-impl Job {
-    fn source(&self) -> String {
-        format!("{} bytes", self.bytes)
-    }
+/// Tells two slides of one name apart, wherever they are moved to.
+fn source(slide: &Path, bytes: u64) -> String {
+    let mut start = Vec::new();
+    let _ = fs::File::open(slide).and_then(|file| file.take(1 << 16).read_to_end(&mut start));
+    format!("{bytes} bytes, starting {}", &checksum::of(&[&start])[..12])
 }
 
 impl ExtractArgs {
@@ -77,7 +80,7 @@ pub fn extract(args: &ExtractArgs) -> Result<ExitCode> {
     if cluster.submits() {
         return submit(args, jobs.len()).map(|()| ExitCode::SUCCESS);
     }
-    atomic::remove_drafts(&args.output, atomic::ABANDONED_AFTER);
+    atomic::remove_drafts_of(&args.output, jobs.iter().map(|job| job.features.as_path()));
     say!(
         "{}: {} to extract with {} on {device}, {} done before.",
         count(all, "slide"),
@@ -166,7 +169,7 @@ fn jobs(args: &ExtractArgs) -> problem::Result<Vec<Job>> {
                 None => {
                     let (bytes, features) =
                         (fs::metadata(&slide).map_or(0, |about| about.len()), args.output.join(format!("{name}.h5")));
-                    jobs.push(Job { slide, name, bytes, features });
+                    jobs.push(Job { source: source(&slide, bytes), slide, name, bytes, features });
                 }
             }
         }
@@ -174,17 +177,18 @@ fn jobs(args: &ExtractArgs) -> problem::Result<Vec<Job>> {
     problems.or(jobs)
 }
 
-/// Files that were made in another way are neither replaced nor taken for done.
+/// Files that were made in another way, or from another slide, are neither replaced nor taken for done.
 fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> Result<Vec<Job>> {
     let (plain_recipe, assuming) = (args.recipe(encoder, None), args.recipe(encoder, args.mpp));
     let read = |job: &Job| [RECIPE, SOURCE].map(|name| FeatureFile::attribute(&job.features, name));
     let found: Vec<_> = jobs.par_iter().map(|job| job.features.exists().then(|| read(job))).collect();
-    let (mut left, mut others, mut damaged) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut others, mut namesakes) = (made_otherwise(&jobs, &args.output, &plain_recipe), Vec::new());
+    let (mut left, mut damaged) = (Vec::new(), Vec::new());
     for (job, found) in jobs.into_iter().zip(found) {
         match found {
             None => left.push(job),
             Some([Ok(Some(recipe)), Ok(source)]) if recipe == plain_recipe || recipe.starts_with(&assuming) => {
-                left.extend((job.bytes > 0 && source != Some(job.source())).then_some(job));
+                namesakes.extend((job.bytes > 0 && source != Some(job.source)).then(|| format!("{}.h5", job.name)));
             }
             Some([Ok(recipe), _]) => {
                 others.push(format!("{}.h5 ({})", job.name, recipe.as_deref().unwrap_or("by another program")))
@@ -195,18 +199,25 @@ fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> 
             }
         }
     }
-    if !others.is_empty() {
-        let problem = Problem::in_file(
-            &args.output,
-            format!("has {} that were not made with {assuming}", count(others.len(), "file")),
-        );
-        return Err(Problems::from(
-            problem.listing(others).hint("repeat the earlier flags, or name another folder with --output"),
-        )
-        .into());
-    }
+    let refusals = [
+        (others, format!("that were not made with {assuming}"), "repeat the earlier flags, or name another folder with --output"),
+        (namesakes, "from other slides of the same names".into(), "if a slide was replaced, delete its .h5; else name another folder with --output"),
+    ];
+    let problems = refusals.into_iter().filter(|(files, ..)| !files.is_empty()).map(|(files, what, hint)| {
+        Problem::in_file(&args.output, format!("has {} {what}", count(files.len(), "file"))).listing(files).hint(hint)
+    });
+    Problems(problems.collect()).or(())?;
     damaged.iter().try_for_each(|file| set_aside(file))?;
     Ok(left)
+}
+
+/// One of the files that earlier commands made of other slides, if its recipe differs. All of those agree with each other.
+fn made_otherwise(jobs: &[Job], output: &Path, recipe: &str) -> Vec<String> {
+    let own: HashSet<&PathBuf> = jobs.iter().map(|job| &job.features).collect();
+    let files = fs::read_dir(output).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = files.filter(|file| file.extension().is_some_and(|extension| extension == "h5") && !own.contains(file));
+    let found = files.find_map(|file| Some((FeatureFile::attribute(&file, RECIPE).ok()??, file)));
+    Vec::from_iter(found.filter(|(other, _)| !other.starts_with(recipe)).map(|(other, file)| format!("{}.h5 ({other})", slides::name(&file))))
 }
 
 fn set_aside(file: &Path) -> std::io::Result<()> {

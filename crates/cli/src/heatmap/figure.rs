@@ -46,7 +46,8 @@ pub fn choose<'a>(table: &Results, cohort: &'a Cohort, scenery: &Scenery) -> pro
     let refuse = |piece: &Piece| {
         Problem::new(format!("`table.slides`: `{}` is never tested, or has no coordinates", piece.name))
     };
-    Problems(unfit.map(refuse).collect()).or(chosen)
+    let faults = chosen.iter().filter_map(|piece| scenery.outlines(piece.name, None).err());
+    Problems(unfit.map(refuse).chain(faults.map(|fault| Problem::new(format!("{fault:#}")))).collect()).or(chosen)
 }
 
 pub fn draw(

@@ -45,18 +45,23 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
     (scenery.mpp, scenery.tile_size) = (args.mpp, args.tile_size);
     let cohort = chosen.survey(Purpose::Prediction { dim: results.dim }, &store.0)?.passed()?;
     ensemble::check_width(&cohort, &row.name, results.dim, results.source.encoder.as_ref())?;
+    let other_encoder = ensemble::other_encoder(&cohort, results.source.encoder.as_ref());
+    let warnings = Vec::from_iter(milbench_report::warnings(std::slice::from_ref(&results)).into_iter().chain(other_encoder.clone()));
     let mut scorer = Scorer::new(&results, row, &store, &cohort)?;
     scorer
         .runs
         .retain(|run| args.fold.is_none_or(|fold| run.fold == fold) && args.seed.is_none_or(|seed| run.seed == seed));
     let wanted = choose_pieces(args, &cohort, &scorer)?;
 
-    let summary = |maps: &[About]| {
-        files::write_all(&args.output, vec![(summary_name.clone(), maps::summary(&results.task, maps)?)])
+    let earlier = std::fs::read(args.output.join(&summary_name)).unwrap_or_default();
+    let summary = |maps: &[About]| -> Result<()> {
+        let all = maps::merged(&maps::summary(&results.task, maps)?, &earlier)?;
+        let other = || Problems::from(Problem::in_file(&args.output, "has heatmaps of other classes").hint("name a new folder"));
+        files::write_all(&args.output, vec![(summary_name.clone(), all.ok_or_else(other)?)])
     };
     summary(&[])?;
     let (progress, done) = (Progress::new("Drawing"), AtomicUsize::new(0));
-    let drawer = Drawer { args, results: &results, scorer, scenery, device };
+    let drawer = Drawer { args, results: &results, warnings, scorer, scenery, device };
     let each = wanted.par_iter().with_max_len(1).map(|piece| {
         let (mut remarks, total) = (Remarks::new(), wanted.len());
         let drawn = drawer.draw(piece, &mut remarks);
@@ -84,7 +89,7 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
         ));
     }
     let notes = String::from_iter(
-        remarked.into_iter().map(|(remark, slides)| Note::new(remark).listing(slides).render("note", false)),
+        remarked.into_iter().map(|(remark, slides)| Note::new(remark).listing(slides)).chain(other_encoder.map(Note::new)).map(|note| note.render("note", false)),
     );
     say!("{notes}{failed:#}Wrote {} and {summary_name} to {}.", count(drawn.len(), "slide"), args.output.display());
     Ok(if failed.0.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -161,6 +166,7 @@ fn file_stem(slide: &str) -> String {
 struct Drawer<'a> {
     args: &'a HeatmapArgs,
     results: &'a Results,
+    warnings: Vec<String>,
     scorer: Scorer<'a>,
     scenery: Scenery,
     device: Device,
@@ -177,9 +183,10 @@ impl Drawer<'_> {
         remarks.extend(
             map.scores.iter().all(|&score| score == map.scores[0]).then(|| "The model weighs every patch alike".into()),
         );
-        let (task, warnings) = (&self.results.task, &milbench_report::warnings(std::slice::from_ref(self.results)));
+        let (task, warnings) = (&self.results.task, &self.warnings);
         let shading = if self.args.scale == ScaleArg::Rank { Shading::Rank } else { Shading::Linear };
         let (map, scene, image, shades) = (&map, scene.as_ref(), image.flatten(), &shading.shades(&map.scores));
+        let scanned_corner = image.as_ref().map(milbench_slide::Slide::scanned_corner).unwrap_or_default();
         let top_tiles = |(scene, image): (&maps::Scene, &milbench_slide::Slide)| {
             let read = |place: usize| {
                 Ok((place, image.square(scene.squares.corners[place], scene.squares.side, 2 * TOP_TILE_SIDE as usize)?))
@@ -191,7 +198,7 @@ impl Drawer<'_> {
         let makers: [(&str, &str, Maker); 6] = [
             ("", "csv", &|| Some(map.csv(scene))),
             ("", "geojson", &|| {
-                scene.filter(|scene| scene.is_in_pixels).map(|scene| Ok(scene.squares.geojson(&map.scores, shades)))
+                scene.filter(|scene| scene.is_in_pixels).map(|scene| Ok(scene.squares.geojson(&map.scores, shades, scanned_corner)))
             }),
             ("", "png", &|| scene.map(|scene| Ok(scene.picture(&scene.canvas, Some(shades)).png()))),
             ("sheets/", "png", &|| scene.map(|scene| map.sheet(task, warnings, scene, shading).png())),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use milbench_core::{
-    problem::{self, Problem, list},
+    problem::{self, list},
     spec::CohortSpec,
 };
 use milbench_data::{
@@ -80,17 +80,34 @@ impl Scenery {
     }
 
     pub fn has_outlines(&self, slide: &str) -> bool {
-        self.outlines(slide).is_ok_and(|outlines| outlines.is_some_and(|outlines| outlines.has_lesions()))
+        self.outlines(slide, None).is_ok_and(|outlines| outlines.is_some_and(|outlines| outlines.has_lesions()))
     }
 
-    fn outlines(&self, slide: &str) -> Result<Option<Outlines>> {
+    pub fn outlines(&self, slide: &str, image: Option<&Slide>) -> Result<Option<Outlines>> {
         let Some(file) = self.annotations.as_ref().map(|shelf| shelf.find(slide)).transpose()?.flatten() else {
             return Ok(None);
         };
-        let worded = |Problem { message, hint, .. }: &Problem| {
-            anyhow!("{message}{}", hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default())
+        let outlines = Outlines::read(file, &self.lesion, image.map(Slide::scanned_corner).unwrap_or_default());
+        outlines.map(Some).map_err(|problems| anyhow!("{}", problems.0[0].message))
+    }
+
+    /// With the tiles that lie in a lesion. Outlines of other classes alone say nothing about those.
+    fn lesions(&self, slide: &str, image: Option<&Slide>, squares: &Squares, remarks: &mut Remarks) -> Result<Option<(Outlines, Vec<bool>)>> {
+        let Some(outlines) = self.outlines(slide, image)? else {
+            remarks.extend(self.annotations.as_ref().map(|shelf| format!("No outlines in {}", shelf.place.display())));
+            return Ok(None);
         };
-        Outlines::read(file, &self.lesion).map(Some).map_err(|problems| worded(&problems.0[0]))
+        remarks.extend(outlines.ignored.iter().map(|class| match class.as_str() {
+            "" => "Outlines without a class are not taken for lesions".into(),
+            class => format!("Outlines of the class `{class}` are not taken for lesions, unless --lesion names it"),
+        }));
+        if self.lesion.is_empty() && !outlines.has_lesions() && !outlines.ignored.is_empty() {
+            return Ok(None);
+        }
+        let inside = outlines.contain(&squares.centres());
+        let is_missed = outlines.has_lesions() && !inside.contains(&true);
+        remarks.extend(is_missed.then(|| "No tile has its centre in a lesion, so there is no patch-level AUC".into()));
+        Ok(Some((outlines, inside)))
     }
 
     fn image(&self, slide: &str, remarks: &mut Remarks) -> Result<Option<Slide<'_>>> {
@@ -108,7 +125,7 @@ impl Scenery {
         remarks: &mut Remarks,
     ) -> Result<Option<(Scene, Option<Slide<'_>>)>> {
         let Some(tiles) = features.tiles.as_ref().map(|tiles| tiles.read()).transpose()? else {
-            remarks.push("No coordinates, so the scores are only listed by row".into());
+            remarks.push("No coordinates, so the scores are only listed by row; --features may be a folder above both them and the features".into());
             return Ok(None);
         };
         ensure!(
@@ -151,6 +168,9 @@ impl Scenery {
         let canvas = match &image {
             Some(image) => {
                 let [width, height] = image.size();
+                if let Some([wide, high]) = tiles.geometry.slide_size.filter(|&size| size != image.size()) {
+                    bail!("its features are from a slide of {wide} × {high} pixels, but its image has {width} × {height}");
+                }
                 let fits = squares
                     .corners
                     .iter()
@@ -163,10 +183,8 @@ impl Scenery {
             }
             None => Canvas::blank(&squares, LONGEST_SIDE),
         };
-        let outlines = if unit.is_some() { self.outlines(slide)? } else { None };
-        let ignored = outlines.iter().flat_map(|outlines| &outlines.ignored);
-        remarks.extend(ignored.map(|class| format!("Outlines of the class `{class}` are not taken for lesions")));
-        let in_lesion = outlines.as_ref().map(|outlines| outlines.contain(&squares.centres()));
+        let lesions = if unit.is_some() { self.lesions(slide, image.as_ref(), &squares, remarks)? } else { None };
+        let (outlines, in_lesion) = lesions.unzip();
         Ok(Some((Scene { squares, canvas, outlines, in_lesion, is_in_pixels: unit.is_some() }, image)))
     }
 }

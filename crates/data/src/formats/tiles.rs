@@ -21,6 +21,8 @@ pub struct Geometry {
     pub anchor: Anchor,
     /// A tile's side, in the same unit.
     pub size: Option<f64>,
+    /// The width and height of the slide's level 0.
+    pub slide_size: Option<[f64; 2]>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,14 +75,14 @@ impl Tiles {
         gaps.chunk_by(|a, b| a == b).max_by_key(|equal| equal.len()).map(|equal| equal[0])
     }
 
-    /// The least distance between two columns or two rows of tiles.
-    pub(super) fn step(&self) -> Option<f64> {
-        let along = |axis: usize| {
-            let mut places: Vec<f64> = self.positions.iter().map(|position| position[axis]).collect();
-            places.sort_by(f64::total_cmp);
-            places.windows(2).map(|pair| pair[1] - pair[0]).filter(|&gap| gap > 0.0).reduce(f64::min)
-        };
-        along(0).into_iter().chain(along(1)).reduce(f64::min)
+    /// The coarsest grid that all tiles lie on. `None` for one tile.
+    pub(super) fn step(&self) -> Option<u64> {
+        fn common_divisor(a: u64, b: u64) -> u64 {
+            if b == 0 { a } else { common_divisor(b, a % b) }
+        }
+        let first = self.positions.first()?;
+        let gaps = self.positions.iter().flat_map(|position| [0, 1].map(|axis| (position[axis] - first[axis]).abs().round() as u64));
+        Some(gaps.fold(0, common_divisor)).filter(|&step| step > 0)
     }
 }
 

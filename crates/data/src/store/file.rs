@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 use crate::formats::{Geometry, Shape, Tiles};
 
 /// Ends in the format's version.
-const MARK: [u8; 8] = *b"MILBAG02";
+const MARK: [u8; 8] = *b"MILBAG03";
 
 /// What decides whether a converted file is current: its source's size and times, or its parts' checksums.
 pub type Stamp = String;

@@ -144,7 +144,7 @@ fn starts_with(all: &StoredTiles, first: &StoredTiles) -> bool {
 pub fn check_alike(slides: &[Candidate], findings: &mut Findings) {
     let widths = minorities(slides, |features| Some(features.bag.dim));
     let encoders = minorities(slides, |features| features.encoder.as_deref());
-    let hint = "extract every slide with the same encoder";
+    let hint = "extract every slide with the same encoder and tiles";
     for (dim, usual, files) in &widths {
         let message =
             format!("{dim} features per patch, where most slides have {usual}, in {}", count(files.len(), "file"));

@@ -92,6 +92,8 @@ impl Encoder {
                 }
             }
         };
+        // `squeeze()` also takes the axis of a batch of one.
+        let features = if count == 1 && features.dim() == 1 { features.unsqueeze(0) } else { features };
         let is_vector_each =
             matches!(features.size()[..], [rows, width] | [rows, width, 1, 1] if rows == count && width > 0);
         ensure!(is_vector_each, "it returns {:?} for {count} tiles, not [{count}, width]", features.size());
