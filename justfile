@@ -13,8 +13,8 @@ yardstick := quote(justfile_directory() / "scripts/yardstick.sh")
 
 model_tests := "cargo test --release --locked --workspace --test golden --test every_model --test training"
 
-# rustfmt does not follow modules that a macro declares, so the models are named.
-models := "crates/nn/src/models/*.rs"
+# rustfmt does not follow modules that a macro declares, so the models and the kernels are named.
+models := "crates/nn/src/models/*.rs crates/nn/src/kernels/*.rs"
 
 [private]
 default:
@@ -110,6 +110,21 @@ figure7 *args: build
 paper *args: build
     @{{ experiment }} paper "$@"
 
+# Every built-in model, CLAM and ACMIL among them.
+[group("beyond the paper"), no-cd, no-exit-message]
+all-models *args: build
+    @{{ experiment }} all-models "$@"
+
+# Every augmentation, on ABMIL and on Slot-MIL.
+[group("beyond the paper"), no-cd, no-exit-message]
+augmentations *args: build
+    @{{ experiment }} augmentations "$@"
+
+# Attention MIL on MUSK, Fox, Tiger and Elephant.
+[group("beyond the paper"), no-cd, no-exit-message]
+classic *args: build
+    @{{ experiment }} classic "$@"
+
 # Any experiment: SPEC [FLAGS]
 [no-cd]
 [no-exit-message]
@@ -144,9 +159,10 @@ openslide:
 test *args: openslide
     cargo test --release --locked --workspace "$@"
 
-# Run the models' tests on libtorch's own operators, as a GPU or a processor without AVX-512 does
+# Run the models' tests on libtorch's own operators, as a GPU does, and the kernels' on AVX2
 test-without-kernels:
     MILBENCH_KERNELS=off {{ model_tests }} --lib
+    MILBENCH_KERNELS=avx2 cargo test --release --locked --workspace --test golden --lib
 
 # Run the tests on real cohorts, which need the reference data in ../shared
 test-shared *args: openslide

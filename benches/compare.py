@@ -4,14 +4,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from contestants import ROWS, Work, heading, milbench, row, yardstick
+from contestants import TABLE4, Work, heading, milbench, row, yardstick
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("features", type=Path, help="folder of .h5, .pt or .npy bags")
     parser.add_argument("labels", type=Path, help="CSV with slide_id, label and optionally case_id")
-    parser.add_argument("--methods", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--methods", nargs="+", choices=TABLE4, default=list(TABLE4))
     parser.add_argument("--folds", type=int, default=4)
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--seeds", type=int, default=1, help="how many to average over")
@@ -33,7 +33,7 @@ def main() -> None:
             auc, their_auc, their_seconds = float(summary["auc_mean"]), theirs["auc_mean"], theirs["seconds"]
             accuracy = f"{auc:.3f}", f"{their_auc:.3f}", f"{auc - their_auc:+.3f}"
             speed = f"{ours.seconds:.1f}", f"{their_seconds:.1f}", f"{their_seconds / ours.seconds:.1f}×"
-            row(ROWS[method][0], *accuracy, *speed)
+            row(TABLE4[method][0], *accuracy, *speed)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = Path(os.environ.get("MILBENCH", ROOT / "target/release/milbench"))
 
-# The yardstick's name for each row of table4, and the setting that picks the one variant which it runs.
-ROWS: dict[str, tuple[str, list[str]]] = {
+# The yardstick's name for each row, and the setting that picks the one variant which it runs.
+TABLE4: dict[str, tuple[str, list[str]]] = {
     "mean": ("Meanpool", []),
     "max": ("Maxpool", []),
     "abmil": ("ABMIL", []),
@@ -28,6 +28,20 @@ ROWS: dict[str, tuple[str, list[str]]] = {
     "rankmix": ("Slot-MIL + RankMix", ["augment.rankmix.alpha=0.5"]),
     "submix": ("Slot-MIL + SubMix", []),
 }
+MODELS: dict[str, tuple[str, list[str]]] = {
+    "abmil-ungated": ("Ungated ABMIL", []),
+    "top-instance": ("Top instance", []),
+    "clam-sb": ("CLAM-SB", []),
+    "clam-mb": ("CLAM-MB", []),
+    "acmil": ("ACMIL", []),
+}
+AUGMENTATIONS: dict[str, tuple[str, list[str]]] = {
+    "remix": ("ABMIL + ReMix", []),
+    "mixup-mil": ("ABMIL + MIXUP-MIL", []),
+    "psemix": ("ABMIL + PseMix", []),
+}
+SPECS = {"table4": TABLE4, "all-models": MODELS, "augmentations": AUGMENTATIONS}
+ROWS = TABLE4 | MODELS | AUGMENTATIONS
 
 
 @dataclass(frozen=True)
@@ -86,7 +100,8 @@ def measure(command: Sequence[object]) -> Measured:
 
 
 def results_of(work: Work) -> Path:
-    return work.store / "out/results/table4/bench"
+    """Of the last `milbench`."""
+    return next(work.store.glob("out/results/*/bench"))
 
 
 def read_table(path: Path) -> list[dict[str, str]]:
@@ -105,7 +120,8 @@ def milbench(work: Work, methods: Sequence[str], *flags: str) -> tuple[Measured,
     settings = ["timing=false", f"train.epochs={work.epochs}", f"train.precision={work.precision}"]
     settings += [f"defaults.slots={work.slots}", f"defaults.subsample={work.subsample}"]
     settings += [f"seeds={list(range(work.seeds))}", *(each for method in methods for each in ROWS[method][1])]
-    command = [PROGRAM, "run", "table4", *cohort, *(f"--only={ROWS[method][0]}" for method in methods)]
+    spec = next(name for name, rows in SPECS.items() if methods[0] in rows)
+    command = [PROGRAM, "run", spec, *cohort, *(f"--only={ROWS[method][0]}" for method in methods)]
     command += ["--device", work.device, "--out", work.store / "out", "--name", "bench"]
     measured = measure([*command, *(f"--set={each}" for each in settings), *flags])
     return measured, read_table(results_of(work) / "summary.csv")

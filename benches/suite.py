@@ -13,12 +13,15 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from contestants import PROGRAM, ROOT, ROWS, Work, heading, measure, milbench, read_table, results_of, row, yardstick
+from contestants import PROGRAM, ROOT, ROWS, TABLE4, Work, heading, measure, milbench, read_table, results_of, row, yardstick
 from slide import write_slide
 
 # Epochs for each method: enough that starting up is a small part, and few enough to wait for.
-SLIDE_EPOCHS = dict(zip(ROWS, [200, 200, 20, 15, 1, 3, 20, 20, 6, 30], strict=True))
-SMALL_EPOCHS = dict(zip(ROWS, [50, 50, 20, 20, 1, 2, 6, 10, 3, 5], strict=True))
+SLIDE_EPOCHS = dict(zip(TABLE4, [200, 200, 20, 15, 1, 3, 20, 20, 6, 30], strict=True))
+SMALL_EPOCHS = dict(zip(TABLE4, [50, 50, 20, 20, 1, 2, 6, 10, 3, 5], strict=True))
+OTHERS = [method for method in ROWS if method not in TABLE4]
+OTHER_SLIDE_EPOCHS = dict(zip(OTHERS, [20, 8, 3, 3, 6, 40, 8, 12], strict=True))
+OTHER_SMALL_EPOCHS = dict(zip(OTHERS, [12, 12, 3, 3, 6, 10, 10, 8], strict=True))
 NARROW_EPOCHS = {"abmil": 60, "dsmil": 40, "transmil": 2, "ilra": 3, "slot-mil": 30, "dtfd": 50}
 WIDE_EPOCHS = {"mean": 6, "max": 8, "abmil": 6, "dsmil": 5, "transmil": 1, "ilra": 2, "slot-mil": 5, "dtfd": 6}
 # Larger than on a CPU, or starting CUDA would be most of both programs' time.
@@ -29,6 +32,7 @@ TWO_TEST_SLIDES = "--set=split.test.case_id=[case_0000,case_0001]"
 class Suite:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
+        self.table4 = [method for method in args.methods if method in TABLE4]
 
     @contextmanager
     def cohort(self, slides: int, patches: int, dim: int = 512) -> Iterator[Work]:
@@ -85,6 +89,28 @@ class Suite:
         with self.small_cohort() as work:
             self.race(work, SMALL_EPOCHS)
 
+    def others(self) -> None:
+        """The methods beyond Table 4: on 16 bags of about 10,000 × 512 with two folds, then on the small bags."""
+        with self.cohort(16, 10_000) as work:
+            self.race(work, OTHER_SLIDE_EPOCHS)
+        print()
+        with self.small_cohort() as work:
+            self.race(work, OTHER_SMALL_EPOCHS)
+
+    def batches(self) -> None:
+        """Training bags a second on one core, and test AUC after 30 epochs, on the small bags: whole, and 16 patches of each."""
+        heading("Method", "Patches", *(f"Batch of {size}" for size in (1, 8, 32)))
+        with self.small_cohort() as work:
+            for method in ("abmil", "slot-mil"):
+                for patches, subsample in [("all", "false"), ("16", "{count: 16}")]:
+                    cells = []
+                    for size in (1, 8, 32):
+                        settings = [f"train.batch_size={size}", f"augment.subsample={subsample}", "timing=true"]
+                        _, (summary,) = milbench(replace(work, epochs=30), [method], *(f"--set={each}" for each in settings))
+                        bags = sum((each["fold"], each["role"]) == ("0", "train") for each in read_table(results_of(work) / "splits.csv"))
+                        cells.append(f"{bags / float(summary['train_s']):,.0f}; {float(summary['auc_mean']):.3f}")
+                    row(ROWS[method][0], patches, *cells)
+
     def precision(self) -> None:
         """Test AUC on those small bags: two folds, three seeds, four epochs. A move is the mean gap between two runs of a fold."""
         heading("Method", "AUC, fp32", "AUC, bf16", "Move with precision", "Move with seed")
@@ -108,7 +134,7 @@ class Suite:
         with self.cohort(size["slides"], 10_000) as work:
             for name in self.args.precisions:
                 sized = replace(work, folds=size["folds"], epochs=size["epochs"], precision=name)
-                row(name, *size.values(), *self.pair(sized, self.args.methods))
+                row(name, *size.values(), *self.pair(sized, self.table4))
 
     def inference(self) -> None:
         """Milliseconds to predict a bag of about 10,000 × 512 on one thread: whole, and from 100 subsamples of 20%."""
@@ -195,10 +221,10 @@ class Suite:
         """Seconds for `milbench predict` on one new slide of 10,000 × 512, with four folds. The fastest of three."""
         heading("Method", "Ten epochs a fold", "`--epochs 1`")
         with self.cohort(16, 20) as work, self.cohort(1, 10_000) as new:
-            milbench(replace(work, folds=4, epochs=10), self.args.methods)
+            milbench(replace(work, folds=4, epochs=10), self.table4)
             command = [PROGRAM, "predict", results_of(work), "--features", new.features / "slide_0000.h5"]
             command += ["--output", new.store.with_suffix(".csv"), "--device", work.device]
-            for name in (ROWS[method][0] for method in self.args.methods):
+            for name in (ROWS[method][0] for method in self.table4):
                 commands = [[*command, "--method", name, f"--epochs={epochs}"] for epochs in (10, 1)]
                 row(name, *(f"{min(measure(each).seconds for _ in range(3)):.2f}" for each in commands))
 
@@ -246,7 +272,7 @@ class Suite:
 PARTS: dict[str, Callable[[Suite], None]] = {
     part.__name__: part
     for part in (
-        Suite.table, Suite.slides, Suite.slots, Suite.narrow, Suite.wide, Suite.small,
+        Suite.table, Suite.slides, Suite.slots, Suite.narrow, Suite.wide, Suite.small, Suite.others, Suite.batches,
         Suite.precision, Suite.inference, Suite.startup, Suite.scaling, Suite.memory, Suite.conversion,
         Suite.statistics, Suite.prediction, Suite.extraction, Suite.huge,
     )

@@ -47,7 +47,11 @@ fn tiles_cover_the_same_micrometres_whatever_the_scanner() {
         let (tiles, rows) = project.features(&format!("feats/{name}.h5"));
         assert_eq!(tiles.geometry.size, Some(side), "{name}");
         let size = [300.0, 100.0].map(|micrometres: f64| ((micrometres / mpp) as usize / 4 * 4) as f64);
-        assert_eq!(rows.len() as f64, size.iter().map(|extent| (extent / side - 0.1).ceil()).product::<f64>(), "{name}");
+        assert_eq!(
+            rows.len() as f64,
+            size.iter().map(|extent| (extent / side - 0.1).ceil()).product::<f64>(),
+            "{name}"
+        );
         let is_whole = |([x, y], _): &([f64; 2], _)| x + side <= size[0] && y + side <= size[1];
         for ([x, y], row) in tiles.positions.into_iter().zip(rows).filter(is_whole) {
             let expected = [

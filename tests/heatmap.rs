@@ -38,8 +38,7 @@ fn write_h5(
     attributes: &[(&'static str, i64)],
 ) {
     let attributes = attributes.iter().map(|&(name, value)| (name, Attribute::Whole(value))).collect();
-    let file =
-        FeatureFile::create(&project.path(name), corners, DIM, [Vec::new(), attributes]).unwrap();
+    let file = FeatureFile::create(&project.path(name), corners, DIM, [Vec::new(), attributes]).unwrap();
     file.write(0, values).unwrap();
     file.finish().unwrap();
 }

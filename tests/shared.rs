@@ -348,7 +348,8 @@ fn both_aperio_slides_are_extracted_alike_with_and_without_the_kernels() {
 fn camelyons_own_outlines_are_read() {
     let project = project();
     let outlines =
-        milbench_slide::Outlines::read(&project.path("shared/formats/asap/patient_004_node_4.xml"), &[]).unwrap();
+        milbench_slide::Outlines::read(&project.path("shared/formats/asap/patient_004_node_4.xml"), &[], [0.0; 2])
+            .unwrap();
     assert_eq!(outlines.contain(&[[12770.0, 88980.0], [12600.0, 88780.0]]), [true, false]);
 }
 

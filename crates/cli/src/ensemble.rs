@@ -190,7 +190,9 @@ pub fn check_width(cohort: &Cohort, method: &str, dim: usize, encoder: Option<&S
 /// Toolkits name one encoder differently, so this cannot be refused.
 pub fn other_encoder(cohort: &Cohort, trained: Option<&String>) -> Option<String> {
     let (trained, given) = trained.zip(cohort.encoder()).filter(|(trained, given)| trained != given)?;
-    Some(format!("These features are from `{given}`, but the model was trained on `{trained}`; unless that is one encoder, the predictions mean nothing"))
+    Some(format!(
+        "These features are from `{given}`, but the model was trained on `{trained}`; unless that is one encoder, the predictions mean nothing"
+    ))
 }
 
 fn subfolder(run: &SavedRun) -> String {

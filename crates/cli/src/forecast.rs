@@ -47,7 +47,7 @@ impl<'a> Forecast<'a> {
         let (mut bytes, mut pretrained, cohort) = (0, HashSet::new(), self.plan.cohort);
         for run in runs.into_iter().filter(|run| run.needs != Needs::Nothing) {
             let epochs = u64::from(run.settings.train.epochs.get());
-            let selected = epochs.min(run.settings.train.best_epochs.get().into());
+            let selected = u64::from(run.settings.train.selected_epochs());
             let probabilities = (run.tests.len() * cohort.folds[run.fold].test.len() * cohort.task.outputs()) as u64;
             bytes += selected * probabilities * RECORD_BYTES[1];
             if run.needs == Needs::Training {

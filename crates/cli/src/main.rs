@@ -2,6 +2,7 @@
 
 mod args;
 mod builtin;
+mod catalogue;
 mod census;
 mod check;
 mod claims;
@@ -107,6 +108,10 @@ fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
         Command::Schema { of } => {
             let schema = if of == Kind::Cohort { spec::cohort_schema() } else { spec::experiment_schema(&Registry) };
             print(&format!("{schema:#}\n"));
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Methods => {
+            print(&catalogue::text());
             Ok(ExitCode::SUCCESS)
         }
         Command::Init(args) => init::init(&args),

@@ -58,8 +58,10 @@ pub fn predict(args: &PredictArgs) -> Result<ExitCode> {
     let in_training =
         Vec::from_iter(slides.iter().map(|slide| ensembles.iter().find_map(|ensemble| ensemble.knows(slide))));
     let keeps_known = chosen.spec.allow.contains(&Allow::Leaks);
-    let findings =
-        Vec::from_iter(overlaps(&cohort, &in_training, keeps_known).chain(ensemble::other_encoder(&cohort, ensemble.encoder.as_ref()).map(Note::new)));
+    let findings = Vec::from_iter(
+        overlaps(&cohort, &in_training, keeps_known)
+            .chain(ensemble::other_encoder(&cohort, ensemble.encoder.as_ref()).map(Note::new)),
+    );
     findings.iter().for_each(|note| say!("{}", note.render("note", false).trim_end()));
 
     let epochs = args.epochs.unwrap_or(usize::MAX);
@@ -207,9 +209,7 @@ fn overlaps<'a>(
 }
 
 fn describe(ensemble: &Ensemble, most_epochs: usize) -> String {
-    let epochs = ensemble.runs.iter().map(|run| {
-        (run.settings.train.best_epochs.get().min(run.settings.train.epochs.get()) as usize).min(most_epochs)
-    });
+    let epochs = ensemble.runs.iter().map(|run| (run.settings.train.selected_epochs() as usize).min(most_epochs));
     let (models, runs) = (count(epochs.sum(), "model"), count(ensemble.runs.len(), "run"));
     format!("{} averages the probabilities of {models} from {runs} on {}.", ensemble.method, ensemble.cohort)
 }

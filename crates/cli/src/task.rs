@@ -51,9 +51,10 @@ fn test_cost(mc: Option<MonteCarlo>, test_share: f64) -> f64 {
 
 /// A task's epochs of training, with its tests' worth of them. `test_share` is test slides over training slides.
 pub fn effort(settings: &Settings, tests: &[(String, Option<MonteCarlo>)], test_share: f64, follows: bool) -> f64 {
-    let (epochs, best_epochs) = (settings.train.epochs.get(), settings.train.best_epochs.get());
+    let epochs = settings.train.epochs.get();
     let testing: f64 = tests.iter().map(|&(_, mc)| test_cost(mc, test_share)).sum();
-    f64::from(if follows { epochs } else { settings.total_epochs() }) + testing * f64::from(best_epochs.min(epochs))
+    f64::from(if follows { epochs } else { settings.total_epochs() })
+        + testing * f64::from(settings.train.selected_epochs())
 }
 
 /// A run's folder for TensorBoard, under the store's.

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How well a model did on the validation slides.
@@ -18,20 +19,45 @@ impl Validation {
     }
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Select {
+    /// The epochs with the highest validation AUC.
+    #[default]
+    Auc,
+    /// Those with the lowest validation NLL.
+    Loss,
+    /// The last one alone. Any `patience` watches the NLL.
+    Last,
+}
+
+impl Select {
+    fn best_first(self, a: &Validation, b: &Validation) -> Ordering {
+        if self == Self::Auc { a.best_first(b) } else { a.nll.total_cmp(&b.nll) }
+    }
+
+    pub fn epochs_since_best(self, epochs: impl ExactSizeIterator<Item = Validation>) -> usize {
+        let count = epochs.len();
+        epochs.enumerate().min_by(|a, b| self.best_first(&a.1, &b.1)).map_or(0, |(best, _)| count - 1 - best)
+    }
+}
+
 /// The best entries offered so far, best first. Of equal entries the earlier ranks higher.
 pub struct Leaderboard<T> {
     capacity: usize,
+    select: Select,
     entries: Vec<(Validation, T)>,
 }
 
 impl<T> Leaderboard<T> {
-    pub fn new(capacity: usize) -> Self {
-        Self { capacity, entries: Vec::new() }
+    pub fn new(capacity: usize, select: Select) -> Self {
+        Self { capacity, select, entries: Vec::new() }
     }
 
     /// Calls `entry` only if the result earns a place.
     pub fn offer(&mut self, validation: Validation, entry: impl FnOnce() -> T) {
-        let place = self.entries.partition_point(|(held, _)| held.best_first(&validation).is_le());
+        let stays_ahead = |held| self.select != Select::Last && self.select.best_first(held, &validation).is_le();
+        let place = self.entries.iter().take_while(|(held, _)| stays_ahead(held)).count();
         if place < self.capacity {
             self.entries.truncate(self.capacity - 1);
             self.entries.insert(place, (validation, entry()));
@@ -49,7 +75,7 @@ mod tests {
 
     #[test]
     fn ties_go_to_the_lower_nll_then_to_the_earlier_entry() {
-        let mut board = Leaderboard::new(3);
+        let mut board = Leaderboard::new(3, Select::Auc);
         for (epoch, (auc, nll)) in [(0.8, 0.5), (0.8, 0.4), (0.7, 0.1), (0.8, 0.5), (0.8, 0.5)].into_iter().enumerate()
         {
             board.offer(Validation { auc, nll }, || epoch);

@@ -64,7 +64,7 @@ fn top_attention() {
 #[test]
 fn best_epochs() {
     for case in cases("metrics.json", "selection") {
-        let mut board = Leaderboard::new(typed(&case["k"]));
+        let mut board = Leaderboard::new(typed(&case["k"]), Default::default());
         for (epoch, auc) in typed::<Vec<f64>>(&case["val_auc"]).into_iter().enumerate() {
             board.offer(Validation { auc, nll: 0.5 }, || epoch);
         }

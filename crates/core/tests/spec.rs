@@ -3,8 +3,8 @@
 use milbench_core::{
     problem::{Problems, Result},
     spec::{
-        Catalogue, CohortSpec, Count, Document, ExperimentSpec, Fault, ModelTraits, Override, Rate, Row, parse,
-        resolve_rows,
+        Catalogue, CohortSpec, Count, Document, ExperimentSpec, Fault, ModelTraits, Override, Rate, Row, Subsample,
+        parse, resolve_rows,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -83,7 +83,7 @@ fn defaults_are_the_papers_and_the_cohorts() {
     let (paper, own) = (settings("dataset: {features: f, labels: l}\n"), settings(COHORT));
     assert_eq!((paper.train.epochs.get(), paper.train.lr.0, paper.train.weight_decay.0), (200, 1e-4, 1e-4));
     assert_eq!((paper.options["slots"].as_u64(), paper.first_mixing_epoch()), (Some(16), Some(40)));
-    assert_eq!((own.options["slots"].as_u64(), own.augment.subsample), (Some(4), Some(Rate(0.1))));
+    assert_eq!((own.options["slots"].as_u64(), own.augment.subsample), (Some(4), Some(Subsample::Share(Rate(0.1)))));
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_grid_gives_rows_or_variants() {
     let rows = resolve(&format!("{COHORT}methods: [{{{method}}}]"), &[]).unwrap();
     assert_eq!(rows.len(), 4);
     assert_eq!(rows[2].name, "M (subsample=0.4, slots=2)");
-    assert_eq!(rows[2].variants[0].settings.augment.subsample, Some(Rate(0.4)));
+    assert_eq!(rows[2].variants[0].settings.augment.subsample, Some(Subsample::Share(Rate(0.4))));
     let rows = resolve(&format!("{COHORT}methods: [{{{method}, select: validation}}]"), &["options.slots=3"]).unwrap();
     assert_eq!(
         rows[0].variants.iter().map(|variant| &variant.name).collect::<Vec<_>>(),

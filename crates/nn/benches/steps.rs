@@ -81,7 +81,11 @@ fn main() {
         "| Model | Step, ms | GFLOP | Peak GFLOP/s | MB | Peak GB/s | Floor, ms | Step over floor |\n|---|{}",
         "--:|".repeat(7)
     );
-    for model in if named.is_empty() { Registry.names() } else { named } {
+    for model in if named.is_empty() {
+        Registry.names().into_iter().filter(|&model| model != "torchscript").collect()
+    } else {
+        named
+    } {
         let options = if model == "slot-mil" { json!({"slots": slots}) } else { json!({}) };
         let settings: Settings =
             serde_json::from_value(json!({"model": model, "options": options, "train": {"precision": precision}}))
@@ -95,7 +99,7 @@ fn main() {
                 &criterion.target(index % 2),
                 &mut Pass::training(Key::new(0).rng()),
             );
-            network.learn(&loss, &mut adam, 1e-4);
+            network.learn([loss], &mut adam, 1e-4);
         };
         let macs = ops::count_macs(|| step(0)) as f64;
         let step_seconds = median(budget, |index| seconds(|| step(index + 1)).0);

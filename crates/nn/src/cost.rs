@@ -12,8 +12,9 @@ use tch::Tensor;
 
 use crate::{
     Bags,
-    augment::{self, Labelled, Step, subsample},
+    augment::{self, Step, subsample},
     bag::Bag,
+    batch,
     device::{self, Device, synchronize},
     feed::SCALED_BYTES,
     model::Pass,
@@ -41,7 +42,7 @@ impl Probe {
     pub fn peak_bytes(&self, settings: &Settings) -> u64 {
         // The weights, Adam's two moments and the selected epochs, all of which are copied twice to be resumed.
         // That also covers the gradients.
-        let copies = 3 * (3 + u64::from(settings.train.best_epochs.get()));
+        let copies = 3 * (3 + u64::from(settings.train.selected_epochs()));
         self.bag_bytes + 4 * self.size.params * copies
     }
 }
@@ -64,36 +65,41 @@ pub fn probe(bags: &Bags, run: &RunSpec) -> Result<Probe> {
     let params = network.parameters.flat.numel() as u64;
     let size = Size { params, macs: network.macs(MACS_PATCHES as i64) as u64, macs_executed: executed as u64 };
 
-    let (objective, mut adam) = (augment::objective(&run.settings, &run.train), trainer.optimiser());
-    let mixes = objective.partner(run.train[0], u32::MAX, &mut run.key().rng()).is_some();
+    let (augmentation, mut adam) = (augment::of(run), trainer.optimiser());
+    let mixes = augmentation.partner(run.train[0], u32::MAX, &mut run.key().rng()).is_some();
     let seen = |patches: usize| run.settings.augment.subsample.map_or(patches, |rate| subsample::count(patches, rate));
     let loss = |patches: usize| {
-        let labelled =
-            || Labelled { bag: Bag::from(&bag_of(seen(patches))), label: 0, target: trainer.criterion.target(0) };
-        let (own, partner, pass) = (labelled(), mixes.then(|| (labelled(), 0.5)), Pass::training(run.key().rng()));
-        objective.loss(Step { network, own, partner, pass })
+        let pass = &mut Pass::training(run.key().rng());
+        // What an augmentation keeps of a slide holds for one size.
+        let mut labelled =
+            || trainer.labelled(Bag::from(&bag_of(seen(patches))), Example { slide: patches, label: 0 }, pass);
+        let step = Step { own: labelled(), partner: mixes.then(|| (labelled(), 0.5)) };
+        network.summed_loss(vec![augmentation.lesson(step, network, pass)], false, pass)
     };
     let sizes = [mean.min(PROBED_PATCHES[0]), largest.min(PROBED_PATCHES[1])];
     // Each on its own and with the gradients thrown away, or a peak that does not grow would hide one that does.
     let works: [&dyn Fn(usize); 2] =
         [&|patches| shim::backward(&loss(patches), &mut |_, _| {}), &|patches| predict(&bag_of(patches))];
     let bytes = works.map(|work| sizes.map(|patches| shim::peak_bytes(|| work(patches)) as f64));
-    let seconds = sizes.map(|patches| median_seconds(device, ROUGH, || network.learn(&loss(patches), &mut adam, 0.0)));
+    let seconds = sizes.map(|patches| median_seconds(device, ROUGH, || network.learn([loss(patches)], &mut adam, 0.0)));
     let at = |patches: usize, [first, second]: [f64; 2]| {
         first + (second - first).max(0.0) * (patches - sizes[0]) as f64 / (sizes[1] - sizes[0]).max(1) as f64
     };
     let scaled = (0..bags.count()).map(|slide| bags.bytes(slide)).sum::<u64>().min(SCALED_BYTES);
-    let bag_bytes =
-        at(largest, bytes[0]).max(at(largest, bytes[1])) as u64 + if run.settings.standardize { scaled } else { 0 };
+    // The bags of a batch that share a backward pass.
+    let together = (batch::patches_at_once(device.tch()) / seen(largest).max(batch::LEAST_PATCHES) + 1)
+        .min(run.settings.train.batch_size.get() as usize);
+    let bag_bytes = (at(largest, bytes[0]) * together as f64).max(at(largest, bytes[1])) as u64
+        + if run.settings.standardize { scaled } else { 0 };
     Ok(Probe { size, epoch_seconds: at(mean, seconds) * run.train.len() as f64, bag_bytes })
 }
 
 /// Times a pass over the training slides as the last epoch makes it, with any mixing on, and one over the test slides.
 pub fn time_epoch(bags: &Bags, run: &RunSpec) -> Result<Timing> {
     let (trainer, device) = (Trainer::new(bags, run)?, bags.device);
-    let (objective, mut adam) = (augment::objective(&run.settings, &run.train), trainer.optimiser());
+    let (augmentation, mut adam) = (augment::of(run), trainer.optimiser());
     let epoch = run.settings.first_mixing_epoch().unwrap_or(0);
-    let mut train = |slides: &[Example]| _ = trainer.steps(objective.as_ref(), &mut adam, slides, epoch, run.key());
+    let mut train = |slides: &[Example]| _ = trainer.steps(augmentation.as_ref(), &mut adam, slides, epoch, run.key());
     // The first step pays for setting kernels up.
     train(&run.train[..1]);
     let train_s = median_seconds(device, CAREFUL, || train(&run.train));

@@ -118,10 +118,10 @@ static THREADS: AtomicUsize = AtomicUsize::new(1);
 pub fn prepare_process(threads: usize) {
     THREADS.store(threads, Ordering::Relaxed);
     // Two pools would fight over the cores.
-    if kernels::are_available() {
+    if kernels::in_use().is_some() {
         kernels::start_threads(threads);
     }
-    tch::set_num_threads(if kernels::are_available() { 1 } else { threads as i32 });
+    tch::set_num_threads(if kernels::in_use().is_some() { 1 } else { threads as i32 });
     // cuDNN rounds convolutions to TF32, and plans anew for every bag size.
     shim::turn_cudnn_off();
 }

@@ -5,6 +5,7 @@ pub mod allocator;
 pub mod augment;
 pub mod bag;
 mod bags;
+pub mod batch;
 mod cost;
 pub mod criterion;
 pub mod device;

@@ -6,7 +6,7 @@ use milbench_core::{
     random::Rng,
     spec::{Fault, ModelTraits, Settings},
 };
-use rand::{RngExt, seq::SliceRandom};
+use rand::seq::SliceRandom;
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use tch::Tensor;
@@ -36,6 +36,11 @@ pub trait MilModel {
     /// Whether those scores are a learned attention, whose spread is then recorded in each epoch.
     fn has_attention(&self) -> bool {
         true
+    }
+
+    /// Whether `encode`, `classify` and `loss` also work on a [`Bag::stack`]. Else a batch goes bag by bag.
+    fn takes_stacks(&self) -> bool {
+        false
     }
 
     /// Multiply-accumulates of one prediction, with the model written as in its paper.
@@ -84,9 +89,17 @@ pub trait ModelConfig: Default + Serialize + DeserializeOwned + JsonSchema + 'st
 pub struct Summary(pub Vec<Tensor>);
 
 impl Summary {
-    /// `lambda` of this summary and the rest of `other`.
-    pub fn mix(&self, other: &Self, lambda: f64) -> Self {
-        Self(self.0.iter().zip(&other.0).map(|(this, other)| other.lerp(this, lambda)).collect())
+    /// For each bag, its λ of this summary and the rest of `other`.
+    pub fn mix(&self, other: &Self, lambdas: &[f64]) -> Self {
+        let mix = |(this, other): (&Tensor, &Tensor)| match *lambdas {
+            [lambda] => other.lerp(this, lambda),
+            _ => {
+                let lambdas = ops::upload(lambdas, this.device()).to_kind(this.kind()).unsqueeze(1);
+                let by_bag = |summary: &Tensor| summary.reshape([ops::rows(&lambdas), -1]);
+                by_bag(other).lerp_tensor(&by_bag(this), &lambdas).view_as(this)
+            }
+        };
+        Self(self.0.iter().zip(&other.0).map(mix).collect())
     }
 }
 
@@ -119,9 +132,8 @@ impl Pass {
         self.training
     }
 
-    /// For another generator.
-    pub fn seed(&mut self) -> i64 {
-        self.rng.random_range(0..i64::MAX)
+    pub(crate) fn rng(&mut self) -> &mut Rng {
+        &mut self.rng
     }
 
     pub fn reseed(&mut self, rng: Rng) {
@@ -144,7 +156,12 @@ impl Pass {
 
     /// `dropout(x) + residual`.
     pub fn dropout(&mut self, x: &Tensor, rate: f64, residual: Option<&Tensor>) -> Tensor {
-        ops::dropout(x, if self.training { rate } else { 0.0 }, residual, &mut self.rng)
+        self.activate(|rate, rng| ops::dropout(x, rate, residual, rng), rate)
+    }
+
+    /// An operation of `ops` that ends in dropout, which is at `rate` in training alone.
+    pub fn activate(&mut self, operation: impl FnOnce(f64, &mut Rng) -> Tensor, rate: f64) -> Tensor {
+        operation(if self.training { rate } else { 0.0 }, &mut self.rng)
     }
 
     /// Tensors that depend on the weights alone, computed once for all the bags of this pass.

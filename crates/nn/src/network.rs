@@ -104,6 +104,10 @@ impl Network {
         self.on(bag, |bag| self.model.slot_scores(bag, pass))
     }
 
+    pub fn takes_stacks(&self) -> bool {
+        self.model.takes_stacks()
+    }
+
     pub fn has_attention(&self) -> bool {
         self.model.has_attention()
     }
@@ -129,17 +133,29 @@ impl Network {
         })
     }
 
-    /// One step of the optimiser.
-    pub fn learn(&self, loss: &Tensor, adam: &mut Adam, lr: f64) {
-        match self.model.clipping() {
-            Some(_) => adam.step(&self.parameters, &self.gradients(loss), lr),
-            None => adam.descend(&self.parameters, loss, lr),
+    /// One step of the optimiser down the sum of `losses`, of which one is held at a time.
+    pub fn learn(
+        &self,
+        losses: impl IntoIterator<Item = Tensor, IntoIter: ExactSizeIterator>,
+        adam: &mut Adam,
+        lr: f64,
+    ) {
+        let losses = losses.into_iter();
+        if losses.len() == 1 && self.model.clipping().is_none() {
+            return losses.for_each(|loss| adam.descend(&self.parameters, &loss, lr));
         }
+        let add = |(a, b): (Option<Tensor>, Option<Tensor>)| a.into_iter().chain(b).reduce(|a, b| a + b);
+        let gradients = losses.map(|loss| self.parameters.gradients(&loss));
+        let sum = gradients.reduce(|sum, more| sum.into_iter().zip(more).map(add).collect());
+        adam.step(&self.parameters, &self.clipped(sum.expect("there is a loss")), lr);
     }
 
     /// What the optimiser is given: one entry for each parameter, clipped if the model asks for it.
     pub fn gradients(&self, loss: &Tensor) -> Vec<Option<Tensor>> {
-        let mut gradients = self.parameters.gradients(loss);
+        self.clipped(self.parameters.gradients(loss))
+    }
+
+    fn clipped(&self, mut gradients: Vec<Option<Tensor>>) -> Vec<Option<Tensor>> {
         let Some(Clipping { max_norm, groups }) = self.model.clipping() else { return gradients };
         for prefix in groups {
             let members = self

@@ -11,6 +11,7 @@ use milbench_core::{
     random::Key,
     run::{EpochRecord, Example, Origin, RunSpec},
     selection::Leaderboard,
+    spec::{Balance, Subsample},
     store::{self, RunFolder},
 };
 use milbench_data::Scaling;
@@ -20,7 +21,9 @@ use tch::{Kind, Tensor};
 use crate::{
     Bags,
     adam::Adam,
-    augment::{self, Labelled, Objective, Plain, Step, subsample},
+    augment::{self, Augmentation, Classes, Labelled, Partner, Plain, Step, subsample},
+    bag::Bag,
+    batch,
     criterion::Criterion,
     device,
     feed::{Feed, Visit},
@@ -59,20 +62,23 @@ pub enum Next {
     Pause,
 }
 
+/// A slide of an epoch, and the one that it is mixed with.
+type Turn = (Example, Option<Partner>);
+
 type Watch<'a> = &'a mut dyn FnMut(Status) -> Next;
 
 pub struct Trainer<'a> {
     pub(crate) run: &'a RunSpec,
     pub(crate) network: Network,
     pub(crate) feed: Feed<'a>,
-    pub(crate) criterion: Criterion,
+    criterion: Criterion,
     /// Fitted on the training bags, if they are standardised.
     pub scaling: Option<Scaling>,
 }
 
 /// One pass through the epochs, with a fresh optimiser and schedule.
 struct Stage<'a> {
-    objective: &'a dyn Objective,
+    augmentation: &'a dyn Augmentation,
     key: Key,
     folder: &'a RunFolder,
     best_epochs: usize,
@@ -94,6 +100,8 @@ impl<'a> Trainer<'a> {
         let network = Network::new(&run.settings, shape, run.key().child("init"), device.tch())
             .map_err(|fault| anyhow!(fault.message))?;
         let criterion = Criterion::new(&run.task, run.settings.train.loss, device.tch());
+        let criterion =
+            if run.settings.train.balance == Balance::Weights { criterion.balanced(&run.train) } else { criterion };
         Ok(Self { run, network, feed: Feed::new(bags, scaling.as_ref()), criterion, scaling })
     }
 
@@ -103,13 +111,13 @@ impl<'a> Trainer<'a> {
 
     /// Gives the run's selected epochs, training only what the store does not hold. `None` if it was paused.
     pub fn train(&self, keeping: &Keeping, watch: Watch) -> Result<Option<Trained>> {
-        let (RunSpec { settings, train, .. }, key) = (self.run, self.run.key());
-        let objective = augment::objective(settings, train);
+        let (settings, key) = (&self.run.settings, self.run.key());
+        let augmentation = augment::of(self.run);
         let main = Stage {
-            objective: objective.as_ref(),
+            augmentation: augmentation.as_ref(),
             key: key.child("train"),
             folder: &keeping.folder,
-            best_epochs: settings.train.best_epochs.get() as usize,
+            best_epochs: settings.train.selected_epochs() as usize,
             is_pretraining: false,
             checkpoint_every: keeping.checkpoint_every,
         };
@@ -117,7 +125,7 @@ impl<'a> Trainer<'a> {
         if let (None, Some(folder)) = (&stored, &keeping.pretraining) {
             let _lock = folder.lock(true)?;
             let key = key.child("pretrain");
-            let first = Stage { objective: &Plain, key, folder, best_epochs: 1, is_pretraining: true, ..main };
+            let first = Stage { augmentation: &Plain, key, folder, best_epochs: 1, is_pretraining: true, ..main };
             let Some(pretrained) = self.fit(&first, self.stored(folder), watch)? else { return Ok(None) };
             self.network.parameters.restore(&pretrained.selected[0].weights);
         }
@@ -133,7 +141,8 @@ impl<'a> Trainer<'a> {
     /// Every random choice of an epoch follows from its number, so going on from a checkpoint changes no digit.
     fn fit(&self, stage: &Stage, stored: Option<Trained>, watch: Watch) -> Result<Option<Trained>> {
         let (parameters, is_pretraining) = (&self.network.parameters, stage.is_pretraining);
-        let (mut adam, mut best, mut curve) = (self.optimiser(), Leaderboard::new(stage.best_epochs), Vec::new());
+        let (mut adam, mut curve, settings) = (self.optimiser(), Vec::new(), &self.run.settings);
+        let mut best = Leaderboard::new(stage.best_epochs, settings.train.select);
         watch(Status {
             is_pretraining,
             curve: stored.as_ref().map_or(&[], |stored| &stored.curve),
@@ -159,12 +168,12 @@ impl<'a> Trainer<'a> {
             Trained { selected: selected.collect(), curve: curve.to_vec(), unfinished, origin }
         };
 
-        let (epochs, mut saved) = (self.run.settings.train.epochs.get(), Instant::now());
+        let (epochs, mut saved) = (settings.train.epochs.get(), Instant::now());
         for epoch in curve.len() as u32..epochs {
             let record = self.epoch(stage, &mut adam, epoch)?;
             best.offer(record.validation, || (epoch, parameters.snapshot()));
             curve.push(record);
-            let (is_last, checkpoint) = (epoch + 1 == epochs, || {
+            let (is_last, checkpoint) = (epoch + 1 == epochs || settings.has_lost_patience(&curve), || {
                 let unfinished = Some((parameters.flat.shallow_clone(), adam.state.shallow_clone()));
                 so_far(&best, &curve, unfinished).save(&stage.folder.checkpoint(), parameters)
             });
@@ -172,8 +181,10 @@ impl<'a> Trainer<'a> {
                 checkpoint()?;
                 saved = Instant::now();
             }
-            if watch(Status { is_pretraining, curve: &curve, was_trained: true }) == Next::Pause && !is_last {
-                return checkpoint().map(|()| None);
+            match watch(Status { is_pretraining, curve: &curve, was_trained: true }) {
+                _ if is_last => break,
+                Next::Pause => return checkpoint().map(|()| None),
+                Next::GoOn => {}
             }
         }
         let mut trained = so_far(&best, &curve, None);
@@ -184,9 +195,14 @@ impl<'a> Trainer<'a> {
 
     fn epoch(&self, stage: &Stage, adam: &mut Adam, epoch: u32) -> Result<EpochRecord> {
         let (RunSpec { task, train, val, .. }, key) = (self.run, stage.key.child(epoch));
-        let mut order = train.clone();
-        order.shuffle(&mut key.child("order").rng());
-        let loss = self.steps(stage.objective, adam, &order, epoch, key);
+        let (mut order, mut rng) = (train.clone(), key.child("order").rng());
+        if self.run.settings.train.balance == Balance::Sampling {
+            let classes = Classes::of(train);
+            order.fill_with(|| classes.balanced(&mut rng));
+        } else {
+            order.shuffle(&mut rng);
+        }
+        let loss = self.steps(stage.augmentation, adam, &order, epoch, key);
         ensure!(loss.is_finite(), "the training loss became {loss} in epoch {epoch}");
 
         let (slides, labels): (Vec<_>, Vec<_>) = val.iter().map(|example| (example.slide, example.label)).unzip();
@@ -199,19 +215,23 @@ impl<'a> Trainer<'a> {
         })
     }
 
-    /// One step for each slide of `order`. Gives the summed loss, which is all that is read back from the device.
+    pub(crate) fn labelled<'b>(&self, bag: Bag<'b>, example: Example, pass: &mut Pass) -> Labelled<'b> {
+        Labelled { bag, example, target: self.criterion.target(example.label) }.blended(&self.run.settings, pass)
+    }
+
+    /// One step for each batch of `order`. Gives the summed loss, which is all that is read back from the device.
     pub(crate) fn steps(
         &self,
-        objective: &dyn Objective,
+        augmentation: &dyn Augmentation,
         adam: &mut Adam,
         order: &[Example],
         epoch: u32,
         key: Key,
     ) -> f64 {
-        let Self { run, network, feed, criterion, .. } = self;
+        let Self { run, network, feed, .. } = self;
         let (bags, rate) = (feed.bags, run.settings.augment.subsample);
         let [mut mixing, mut sampling] = ["mix", "subsample"].map(|purpose| key.child(purpose).rng());
-        let turns = Vec::from_iter(order.iter().map(|&own| (own, objective.partner(own, epoch, &mut mixing))));
+        let turns = Vec::from_iter(order.iter().map(|&own| (own, augmentation.partner(own, epoch, &mut mixing))));
         let examples =
             turns.iter().flat_map(|&(own, partner)| iter::once(own).chain(partner.map(|partner| partner.example)));
         let visits = examples.map(move |Example { slide, .. }| Visit {
@@ -220,14 +240,29 @@ impl<'a> Trainer<'a> {
         });
         let (lr, model_key) = (run.settings.train.schedule().lr_at(epoch), key.child("model"));
         let mut total = Tensor::zeros([], (Kind::Float, network.parameters.flat.device()));
+        let (size, device) = (run.settings.train.batch_size.get() as usize, total.device());
+        let stacks = size > 1 && matches!(rate, Some(Subsample::Fixed { .. }));
+        let seen = |Example { slide, .. }| rate.into_iter().fold(bags.patches(slide), subsample::count);
+        let patches = |&(own, partner): &Turn| seen(own) + partner.map_or(0, |partner| seen(partner.example));
+        let mut done = 0;
         feed.stream(visits, |next_bag| {
-            let mut next = |Example { label, .. }| Labelled { bag: next_bag(), label, target: criterion.target(label) };
-            for (index, &(own, partner)) in turns.iter().enumerate() {
-                let (own, partner) = (next(own), partner.map(|partner| (next(partner.example), partner.lambda)));
-                let pass = Pass::training(model_key.child(index).rng());
-                let loss = objective.loss(Step { network, own, partner, pass });
-                network.learn(&loss, adam, lr);
-                total += loss.detach();
+            for batch in turns.chunks(size) {
+                let losses = batch::parts(batch, device, patches).into_iter().map(|part| {
+                    let pass = &mut Pass::training(model_key.child(done).rng());
+                    done += part.len();
+                    let lessons = part.iter().map(|&(own, partner)| {
+                        let mut next = |example| self.labelled(next_bag(), example, pass);
+                        let step = Step {
+                            own: next(own),
+                            partner: partner.map(|partner| (next(partner.example), partner.lambda)),
+                        };
+                        augmentation.lesson(step, network, pass)
+                    });
+                    let loss = network.summed_loss(lessons.collect(), stacks, pass);
+                    total += loss.detach();
+                    if batch.len() == 1 { loss } else { loss / batch.len() as f64 }
+                });
+                network.learn(losses, adam, lr);
             }
         });
         total.double_value(&[])

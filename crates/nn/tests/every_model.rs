@@ -15,6 +15,7 @@ use milbench_core::{
 };
 use milbench_nn::{
     adam::Adam,
+    batch::Lesson,
     device::Device,
     model::Pass,
     models::Registry,
@@ -56,11 +57,12 @@ fn gives_logits_and_patch_scores_for_a_bag_of_any_size() {
 #[test]
 fn gradients_reach_every_parameter_that_can_matter() {
     // Biases that add the same number to every input of a softmax.
-    let cancelled = ["head.k.bias", "attention_w.bias", "attention_weights.bias", "fc_k.bias"];
+    let cancelled = ["head.k.bias", "attention_w.bias", "attention_weights.bias", "attention_c.bias", "fc_k.bias"];
     for model in models() {
         let network = network(json!({"model": model, "augment": {"rankmix": {}}}), SHAPE);
         for patches in [1, 40] {
-            let loss = network.loss(&bag(patches), &target(Loss::Ce, 3, 2), &mut Pass::training(Key::new(0).rng()));
+            let target = target(Loss::Ce, 3, 2).mix(&target(Loss::Ce, 3, 1), 0.8).mix(&target(Loss::Ce, 3, 0), 0.9);
+            let loss = network.loss(&bag(patches), &target, &mut Pass::training(Key::new(0).rng()));
             for (parameter, gradient) in network.parameters.list.iter().zip(network.gradients(&loss)) {
                 let size = gradient.map_or(0.0, |gradient| largest(&gradient));
                 let excused = patches == 1 || cancelled.iter().any(|name| parameter.name.ends_with(name));
@@ -110,6 +112,7 @@ fn repeats_with_the_same_seed_under_every_augmentation_and_on_tiny_bags() {
     for model in models() {
         let mut augments =
             vec![json!({}), json!({"subsample": 0.1}), json!({"subsample": 0.5, "rankmix": {"dropout": 0.2}})];
+        augments.extend(["remix", "mixup_mil", "psemix"].map(|key| json!({key: {}})));
         if Registry.traits(model).mixable {
             augments.push(json!({"subsample": 0.1, "slot_mixup": {"late": 0.5}}));
         }
@@ -162,6 +165,46 @@ fn pausing_and_fetching_bags_ahead_change_nothing() {
     }
 }
 
+#[test]
+fn a_batch_has_the_mean_of_its_bags_gradients() {
+    let variants = [
+        ("dtfd", json!({"distill": "maxmins"})),
+        ("clam-mb", json!({"subtyping": true})),
+        ("abmil", json!({"layers": [9, 5]})),
+    ];
+    for (model, options) in models().map(|model| (model, json!({}))).chain(variants) {
+        let plain = [(false, json!({})), (false, json!({"rankmix": {}}))];
+        for (is_mixed, augment) in plain.into_iter().chain(Registry.traits(model).mixable.then(|| (true, json!({})))) {
+            let width = if augment == json!({}) { 24 } else { 16 };
+            let network =
+                network(json!({"model": model, "options": options, "augment": augment}), Shape { width, ..SHAPE });
+            let (bags, loss) =
+                (bag(69).split_with_sizes([9, 20, 20, 20], 0), if is_mixed { Loss::Bce } else { Loss::Ce });
+            let lesson = |place: usize| Lesson {
+                partner: is_mixed.then(|| ((&(bags[place].cos() * 2)).into(), 0.2 * place as f64)),
+                ..Lesson::new(&bags[place], target(loss, 3, place % 3))
+            };
+            let flat = |loss: Tensor| {
+                let each = network.parameters.list.iter().zip(network.parameters.gradients(&loss));
+                let each =
+                    each.map(|(parameter, gradient)| gradient.unwrap_or(parameter.tensor.zeros_like()).reshape(-1));
+                Tensor::cat(&Vec::from_iter(each.chain([loss.detach().view(1)])), 0) / 4
+            };
+            // DTFD's shuffles go on from bag to bag, so each is taken after those before it.
+            let alone = |place: usize| {
+                let pass = &mut evaluation();
+                (0..place).for_each(|earlier| drop(network.encode(&bags[earlier], pass)));
+                flat(network.summed_loss(vec![lesson(place)], false, pass))
+            };
+            let want = (0..4).map(alone).sum::<Tensor>();
+            for stacks in [false, true] {
+                let got = flat(network.summed_loss((0..4).map(lesson).collect(), stacks, &mut evaluation()));
+                assert_close(&got, &want, &format!("{model} {augment} {is_mixed} {stacks}"));
+            }
+        }
+    }
+}
+
 /// A weight moves while the backward pass is still going on, so no later part of that pass may read it.
 #[test]
 fn learning_equals_a_step_on_all_the_gradients() {
@@ -171,7 +214,7 @@ fn learning_equals_a_step_on_all_the_gradients() {
             let mut adam = Adam::new(&network.parameters, 1e-4);
             let loss = network.loss(&bag(300), &target(Loss::Ce, 3, 1), &mut Pass::training(Key::new(0).rng()));
             if early {
-                network.learn(&loss, &mut adam, 0.1)
+                network.learn([loss], &mut adam, 0.1)
             } else {
                 adam.step(&network.parameters, &network.gradients(&loss), 0.1)
             }
@@ -193,6 +236,13 @@ fn a_stem_gives_what_applying_it_first_gives() {
             let gradients = network.parameters.list.iter().zip(network.parameters.gradients(loss));
             gradients.filter_map(|(parameter, gradient)| Some((parameter.name.clone(), gradient?))).collect()
         };
+        if behind.parameters.list.iter().all(|parameter| parameter.name != "stem.weight") {
+            assert!(
+                behind.parameters.list.iter().any(|parameter| parameter.tensor.size().last() == Some(&640)),
+                "{model}"
+            );
+            continue;
+        }
         let stem = ["stem.weight", "stem.bias"].map(|name| {
             let parameter = behind.parameters.list.iter().find(|parameter| parameter.name == name).unwrap();
             (name, parameter.tensor.detach().copy().set_requires_grad(true))
@@ -228,8 +278,8 @@ fn bf16_moves_the_loss_and_the_gradient_only_a_little() {
         });
         assert!(largest(&(loss - full_loss)) < 0.02, "{model}");
         let error = largest(&((rounded - &full).norm() / full.norm()));
-        // Max pooling's gradient jumps when another patch supplies a maximum.
-        assert!(error < if model == "max" { 0.3 } else { 0.05 }, "{model}: {error}");
+        // A gradient jumps when another patch supplies a maximum.
+        assert!(error < if ["max", "top-instance"].contains(&model) { 0.3 } else { 0.05 }, "{model}: {error}");
         moved.extend((error > 1e-5).then_some(model));
     }
     assert!(["abmil", "transmil", "ilra", "slot-mil"].iter().all(|model| moved.contains(model)), "{moved:?}");

@@ -5,11 +5,12 @@ mod common;
 use std::collections::HashMap;
 
 use common::*;
-use milbench_core::{schedule::WarmRestarts, spec::Loss};
+use milbench_core::{random::Key, schedule::WarmRestarts, spec::Loss};
 use milbench_nn::{
     adam::Adam,
-    augment::rankmix,
+    augment::{psemix, rankmix},
     criterion::Target,
+    model::Pass,
     network::{Network, Shape},
     params::Parameters,
 };
@@ -169,7 +170,7 @@ fn slot_mil_and_slot_mixup() {
         golden.check(&summary.0[0], &format!("{case}.slots"));
         (summary, golden.target(&format!("{case}.label"), Loss::Ce))
     });
-    let (mixed, target) = (a.mix(&b, lambda), a_target.mix(&b_target, lambda));
+    let (mixed, target) = (a.mix(&b, &[lambda]), a_target.mix(&b_target, lambda));
     golden.check(&target.distribution, "mix.target");
     golden.check(&network.classify(&mixed, &mut pass), "mix.logits");
     let loss = network.summary_loss(&mixed, &target, &mut pass);
@@ -206,6 +207,97 @@ fn dtfd() {
                 golden.check_gradients(&network, &gradients, &format!("{case}.{distill}.{kind}."));
             }
         }
+    }
+}
+
+#[test]
+fn clam() {
+    for (file, model) in [("clam_sb", "clam-sb"), ("clam_mb", "clam-mb")] {
+        let golden = Golden::open(file);
+        let [svm, ce] = ["svm", "ce"]
+            .map(|loss| golden.network(model, json!({"subtyping": golden.config["subtyping"], "instance_loss": loss})));
+        golden.check_patch_scores(&svm);
+        for case in golden.cases() {
+            golden.check(&svm.logits(golden.get(&format!("{case}.x")), &mut evaluation()), &format!("{case}.logits"));
+        }
+        // The authors' code has no loss for a bag of fewer than k patches.
+        for case in golden.cases().skip(1) {
+            let (bag, target) = (golden.get(&format!("{case}.x")), golden.target(&format!("{case}.label"), Loss::Ce));
+            let [loss, with_ce] = [&svm, &ce].map(|network| network.loss(bag, &target, &mut evaluation()));
+            golden.check(&loss, &format!("{case}.loss"));
+            golden.check_gradients(&svm, &svm.gradients(&loss), &format!("{case}.grad."));
+            golden.check(
+                &((with_ce - golden.get(&format!("{case}.bag_loss")) * 0.7) / 0.3),
+                &format!("{case}.instance_loss_ce"),
+            );
+        }
+    }
+}
+
+#[test]
+fn acmil() {
+    let golden = Golden::open("acmil");
+    let network = |mask: f64| {
+        golden.check_model("acmil", json!({"hidden": golden.size("L"), "top": golden.size("top"), "mask": mask}))
+    };
+    let (all, half, training) = (network(1.0), network(0.5), |seed| Pass::training(Key::new(seed).rng()));
+    for case in golden.cases() {
+        let loss = all.loss(
+            golden.get(&format!("{case}.x")),
+            &golden.target(&format!("{case}.label"), Loss::Ce),
+            &mut training(0),
+        );
+        golden.check(&loss, &format!("{case}.masked.loss"));
+        golden.check_gradients(&all, &all.gradients(&loss), &format!("{case}.masked.grad."));
+    }
+    // Of equal patches every branch has the same top four, and each masks two of its own choice.
+    let bag = golden.get("case0.x").repeat([10, 1]);
+    for seed in 0..5 {
+        let keepers = half.explain(&bag, &mut training(seed)).1 * (5 * 8);
+        assert!(
+            keepers.allclose(&keepers.round(), 0.0, 1e-3, false)
+                && (3..=4).contains(&keepers.lt(4.5).sum(None).int64_value(&[])),
+            "{keepers}"
+        );
+    }
+}
+
+#[test]
+fn psemix() {
+    let golden = Golden::open("psemix");
+    for case in golden.cases() {
+        let get = |key: &str| golden.get(&format!("{case}.{key}"));
+        let groups = |key: String, count: i64| {
+            Vec::from_iter(
+                (0..count).map(|group| Vec::<i64>::try_from(get(&key).eq(group).nonzero().view(-1)).unwrap()),
+            )
+        };
+        let pseudo_bags = ["a", "b"].map(|side| {
+            let mut phenotypes = groups(format!("phenotypes_{side}"), 8);
+            phenotypes.retain(|patches| !patches.is_empty());
+            assert_eq!(psemix::phenotypes(get(&format!("x_{side}")), 8), phenotypes, "{case}");
+            // Dealing is random, but each phenotype's parts have the same sizes as the authors'.
+            let (ours, theirs) =
+                (psemix::deal(phenotypes.clone(), 6, &mut Key::new(0).rng()), groups(format!("pseudo_bags_{side}"), 6));
+            for patches in &phenotypes {
+                let [ours, theirs] = [&ours, &theirs].map(|bags| {
+                    let mut sizes = Vec::from_iter(
+                        bags.iter().map(|bag| bag.iter().filter(|patch| patches.contains(patch)).count()),
+                    );
+                    sizes.sort();
+                    sizes
+                });
+                assert_eq!(ours, theirs, "{case}");
+            }
+            (side, theirs)
+        });
+        let sides = pseudo_bags.each_ref().map(|(side, pseudo_bags)| psemix::Side {
+            bag: get(&format!("x_{side}")),
+            pseudo_bags,
+            order: get(&format!("order_{side}")).try_into().unwrap(),
+        });
+        let (mixed, weight) = psemix::mix(sides, get("lambda").double_value(&[0]), get("joins").int64_value(&[0]) == 1);
+        assert!(mixed.equal(get("mixed")) && (weight - get("weight").double_value(&[0])).abs() < 1e-6, "{case}");
     }
 }
 
@@ -272,6 +364,8 @@ fn parameters_have_the_published_names_and_shapes() {
         ("ilra", "ilra"),
         ("slot-mil", "slotmil"),
         ("dtfd", "dtfd"),
+        ("clam-sb", "clam_sb"),
+        ("clam-mb", "clam_mb"),
     ] {
         let parameters = network(json!({"model": model}), FULL_SIZE).parameters;
         let shapes: HashMap<_, _> =

@@ -7,6 +7,7 @@ use common::{
     *,
 };
 use milbench_core::{
+    random::Key,
     run::{RunRecord, SelectedEpoch},
     spec::Loss,
     task::metrics,
@@ -49,12 +50,22 @@ fn the_best_validation_epochs_are_tested_with_their_own_weights() {
     assert!(all.iter().all(|selected| metrics::nll(&labels, &selected.test) == selected.validation.nll));
 }
 
-/// The same run written out with libtorch's own Adam, to pin the order of the bags, the schedule and the decay.
+/// The same run written out with libtorch's own Adam, to pin the order of the bags, the schedule, the decay,
+/// the class weights, and batches: of small bags, of stacks, and of bags too large to share a backward pass.
 #[test]
 fn a_run_retraces_a_plain_loop() {
-    let (cohort, on) = (cohort(), device().tch());
-    let run =
-        cohort.run(json!({"model": "mean", "train": {"epochs": 6, "cycles": 2, "lr": 0.02, "weight_decay": 0.3}}));
+    retrace(&cohort(), json!({}), 1, "none");
+    retrace(&cohort(), json!({}), 1, "weights");
+    retrace(&cohort(), json!({"subsample": {"count": 16}}), 16, "weights");
+    retrace(&Planted::new(40, 2, |slide| 1000 * (1 + slide % 5)), json!({}), 8, "none");
+}
+
+fn retrace(cohort: &Planted, augment: Value, batch_size: usize, balance: &str) {
+    let train = json!({"epochs": 6, "cycles": 2, "lr": 0.02, "weight_decay": 0.3, "batch_size": batch_size, "balance": balance});
+    let (mut run, on) = (cohort.run(json!({"model": "mean", "augment": augment, "train": train})), device().tch());
+    // 15 of one class, and 5 of the other.
+    run.train.iter_mut().take(10).for_each(|example| example.label = 0);
+    let weights = if balance == "weights" { [2.0 / 3.0, 2.0] } else { [1.0; 2] };
     let start =
         Network::new(&run.settings, Shape { dim: DIM as i64, width: 512, outputs: 2 }, run.key().child("init"), on)
             .unwrap();
@@ -74,10 +85,105 @@ fn a_run_retraces_a_plain_loop() {
         let mut order = run.train.clone();
         order.shuffle(&mut run.key().child("train").child(selected.epoch).child("order").rng());
         adam.set_lr(lr);
-        for example in order {
-            adam.backward_step(&-logits(example.slide).log_softmax(0, None).get(example.label as i64));
+        for batch in order.chunks(batch_size) {
+            let losses = batch
+                .iter()
+                .map(|each| logits(each.slide).log_softmax(0, None).get(each.label as i64) * -weights[each.label]);
+            adam.backward_step(&(losses.sum::<Tensor>() / batch.len() as f64));
         }
         assert!((logits(run.test[0]).softmax(0, None).double_value(&[1]) - selected.test[0][1]).abs() < 1e-5);
+    }
+}
+
+#[test]
+fn balanced_sampling_takes_the_prior_out_of_uninformative_bags() {
+    let mut cohort = Planted::new(400, 2, |_| 1);
+    cohort.values.iter_mut().for_each(|bag| bag.fill(0.1));
+    for (balance, prior) in [("none", 0.1), ("sampling", 0.5), ("weights", 0.5)] {
+        let mut run = cohort.run(json!({"model": "mean", "train": {"epochs": 8, "cycles": 1, "lr": 0.01, "balance": balance, "select": "last"}}));
+        run.train.iter_mut().for_each(|example| example.label = usize::from(example.slide % 10 == 0));
+        let found = cohort.train(&run).selected[0].test[0][1];
+        assert!((found - prior).abs() < 0.05, "{balance}: {found}");
+    }
+}
+
+#[test]
+fn epochs_are_selected_and_training_stopped_by_the_rule_that_is_asked_for() {
+    let mut cohort = cohort();
+    let attempt = |cohort: &Planted, select: &str, patience: Option<u32>, augment: Value| {
+        let train =
+            json!({"epochs": 30, "cycles": 1, "lr": 0.01, "best_epochs": 100, "select": select, "patience": patience});
+        let mut run = cohort.run(json!({"model": "abmil", "augment": augment, "train": train}));
+        // With some wrong labels, the validation loss turns upwards.
+        run.val.iter_mut().take(2).for_each(|example| example.label ^= 1);
+        cohort.try_train(&run, tempfile::tempdir().unwrap().path(), u32::MAX).unwrap()
+    };
+    let (all, _) = attempt(&cohort, "loss", None, json!({}));
+    assert!(all.selected.len() == 30 && all.selected.is_sorted_by_key(|epoch| epoch.validation.nll));
+    let (best, all) = (all.selected[0].clone(), by_epoch(all));
+    assert_eq!(attempt(&cohort, "last", None, json!({})).0.selected, all[29..]);
+    for pauses in [false, true] {
+        cohort.pauses = pauses;
+        let (stopped, epochs) = attempt(&cohort, "loss", Some(4), json!({}));
+        assert!(epochs < 15 && epochs == best.epoch + 5 && stopped.selected[0] == best, "{epochs}, {}", best.epoch);
+        assert_eq!(attempt(&cohort, "last", Some(4), json!({})).0.selected, [all[epochs as usize - 1].clone()]);
+    }
+    assert!(attempt(&cohort, "loss", Some(4), json!({"slot_mixup": {"late": 0.5}})).1 >= 20);
+}
+
+#[test]
+fn top_instance_is_its_literal_form_with_dropout_too() {
+    for (classes, is_training) in [(2, false), (3, false), (2, true), (3, true)] {
+        let network = network(json!({"model": "top-instance"}), Shape { dim: 20, width: 512, outputs: classes });
+        let get =
+            |name: String| &network.parameters.list.iter().find(|parameter| parameter.name == name).unwrap().tensor;
+        let linear =
+            |name: &str, x: &Tensor| x.linear(get(format!("{name}.weight")), Some(get(format!("{name}.bias"))));
+        let pass = || if is_training { milbench_nn::model::Pass::training(Key::new(0).rng()) } else { evaluation() };
+        let bag = noise(&[30, 20]);
+        let each = linear("classifier", &pass().dropout(&linear("embed", &bag).relu(), 0.25, None));
+        let sureness =
+            if classes == 2 { each.softmax(1, None).select(1, 1) } else { each.softmax(1, None).amax(1, false) };
+        let [got, want] = [network.logits(&bag, &mut pass()), each.get(sureness.argmax(0, false).int64_value(&[]))]
+            .map(|logits| {
+                let gradients = network.parameters.gradients(&logits.sin().sum(None));
+                Tensor::cat(
+                    &Vec::from_iter(gradients.into_iter().flatten().chain([logits]).map(|part| part.reshape(-1))),
+                    0,
+                )
+            });
+        assert_close(&got, &want, "top-instance");
+    }
+}
+
+#[test]
+fn ungated_abmil_is_the_gated_one_with_its_gate_open() {
+    let [gated, ungated] = ["abmil", "abmil-ungated"]
+        .map(|model| network(json!({"model": model}), Shape { dim: 20, width: 12, outputs: 2 }));
+    let gate = gated.parameters.list.iter().find(|parameter| parameter.name == "attention_U.0.bias").unwrap();
+    drop(gate.tensor.detach().fill_(50.0));
+    let [got, want] = [ungated, gated].map(|network| network.explain(&noise(&[30, 20]), &mut evaluation()));
+    assert_close(&got.0, &want.0, "logits");
+    assert_close(&got.1, &want.1, "attention");
+}
+
+#[test]
+fn clustering_augmentations_learn_and_survive_pauses() {
+    let mut cohort = cohort();
+    for key in ["remix", "psemix", "mixup_mil"] {
+        let run = cohort
+            .run(json!({"model": "abmil", "augment": {key: {}}, "train": {"epochs": 20, "lr": 3e-3, "batch_size": 3}}));
+        let (kept, record) = (tempfile::tempdir().unwrap(), cohort.train(&run));
+        let labels: Vec<usize> = (30..40).map(|slide| slide % 2).collect();
+        assert!(metrics::auc(&labels, &record.selected[0].test).unwrap() > 0.9, "{key}");
+        cohort.room = 1000;
+        let attempt =
+            || std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| cohort.try_train(&run, kept.path(), 7)));
+        assert!(
+            device() != milbench_nn::device::Device::Cpu
+                || (0..4).find_map(|_| attempt().ok()).unwrap().unwrap().0 == record,
+            "{key}"
+        );
     }
 }
 

@@ -234,7 +234,9 @@ pub fn summary<'a>(task: &Classification, maps: impl IntoIterator<Item = &'a Abo
 
 /// A [`summary`], followed by the rows of an earlier one that are about other slides. `None` if their columns differ.
 pub fn merged(summary: &[u8], earlier: &[u8]) -> Result<Option<Vec<u8>>> {
-    let rows = |file| csv::ReaderBuilder::new().has_headers(false).from_reader(file).into_records().collect::<csv::Result<Vec<_>>>();
+    let rows = |file| {
+        csv::ReaderBuilder::new().has_headers(false).from_reader(file).into_records().collect::<csv::Result<Vec<_>>>()
+    };
     let (new, earlier, mut writer) = (rows(summary)?, rows(earlier)?, csv::Writer::from_writer(Vec::new()));
     if earlier.first().is_some_and(|header| *header != new[0]) {
         return Ok(None);

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 
 use milbench_core::{
     problem::{count, list},
-    spec::{Grouping, Loss, Settings, Train},
+    selection::Select,
+    spec::{Balance, Grouping, Loss, Rate, ReMix, Settings, Train},
     task::metrics::{ECE_BINS, Metric},
 };
 use milbench_stats::{Noise, RESAMPLES};
+use serde_json::json;
 
 use crate::{Results, RowResults, notes, text::with_commas, uncertainty};
 
@@ -71,14 +73,30 @@ fn data(results: &Results) -> String {
 
 fn regime(train: &Train) -> String {
     let loss = if train.loss == Loss::Ce { "softmax" } else { "sigmoid" };
+    let balance = match train.balance {
+        Balance::None => "",
+        Balance::Weights => " weighted by the inverse of each class's size",
+        Balance::Sampling => " with the classes drawn equally often",
+    };
+    let (selected, watched) =
+        (count(train.selected_epochs() as usize, "epoch"), if train.select == Select::Auc { "AUC" } else { "NLL" });
+    let result = match train.select {
+        Select::Auc => format!("mean test metric over the {selected} with the highest validation AUC"),
+        Select::Loss => format!("mean test metric over the {selected} with the lowest validation NLL"),
+        Select::Last => "test metric of its last epoch".into(),
+    };
+    let stop = train.patience.map(|epochs| {
+        format!(", stopping after {} without a better validation {watched}", count(epochs.get() as usize, "epoch"))
+    });
     format!(
-        "for {} with Adam (learning rate {:e}, annealed to {} in {}; weight decay {:e}) on {loss} cross-entropy, one bag a step; a run's result was the mean test metric over the {} with the highest validation AUC",
+        "for {} with Adam (learning rate {:e}, annealed to {} in {}; weight decay {:e}) on {loss} cross-entropy{balance}, {} a step{}; a run's result was the {result}",
         count(train.epochs.get() as usize, "epoch"),
         train.lr.0,
         train.lr_min.0,
         count(train.epochs.get().div_ceil(train.schedule().period) as usize, "cosine cycle"),
         train.weight_decay.0,
-        count(train.best_epochs.get().min(train.epochs.get()) as usize, "epoch"),
+        if train.batch_size.get() == 1 { "one bag".into() } else { count(train.batch_size.get() as usize, "bag") },
+        stop.unwrap_or_default(),
     )
 }
 
@@ -126,21 +144,26 @@ fn are_all_standardised(results: &Results) -> bool {
     results.rows.iter().flat_map(|row| &row.variants).all(|each| each.variant.settings.standardize)
 }
 
-fn describe(settings: &Settings, says_scaling: bool) -> String {
-    let options = serde_json::json!(settings.options);
+/// `name (key = value, …)`.
+fn with_options(name: &str, options: serde_json::Value) -> String {
     let options = options.as_object().into_iter().flatten().filter(|(key, value)| !value.is_null() && *key != "file");
     let options = Vec::from_iter(
         options.map(|(key, value)| format!("{key} = {}", value.as_str().map_or(value.to_string(), String::from))),
     );
+    if options.is_empty() { name.to_owned() } else { format!("{name} ({})", options.join(", ")) }
+}
+
+fn describe(settings: &Settings, says_scaling: bool) -> String {
     let augment = &settings.augment;
     let parts = [
-        Some(if options.is_empty() {
-            settings.model.clone()
-        } else {
-            format!("{} ({})", settings.model, options.join(", "))
-        }),
+        Some(with_options(&settings.model, json!(settings.options))),
         (settings.standardize && says_scaling).then(|| "features standardised on the training bags".into()),
-        augment.subsample.map(|rate| format!("subsampling at p = {}", rate.0)),
+        augment.subsample.map(|size| format!("subsampling at {size}")),
+        augment.mixup_mil.map(|options| with_options("MIXUP-MIL", json!(options))),
+        augment
+            .remix
+            .map(|options| with_options("ReMix", json!(ReMix { chance: Some(Rate(options.chance())), ..options }))),
+        augment.psemix.map(|options| with_options("PseMix", json!(options))),
         augment
             .slot_mixup
             .zip(settings.first_mixing_epoch())
@@ -152,7 +175,7 @@ fn describe(settings: &Settings, says_scaling: bool) -> String {
                 if mix.self_training { " after a first stage without mixing" } else { "" }
             )
         }),
-        settings.monte_carlo().map(|mc| format!("tested on {} subsamples at p = {}", mc.samples, mc.rate.0)),
+        settings.monte_carlo().map(|mc| format!("tested on {} subsamples at {}", mc.samples, mc.rate)),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

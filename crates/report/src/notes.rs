@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use milbench_core::{
     problem::{count, list},
     run::MACS_PATCHES,
+    selection::Select,
     spec::{Settings, Train},
     task::{Classification, Label, Prediction},
 };
@@ -139,7 +140,7 @@ pub fn stem(results: &Results) -> Option<String> {
     let costs = if results.layout.costs { "; the costs include it" } else { "" };
     (!narrower.is_empty()).then(|| {
         format!(
-            "The {} features exceed the width of {}, so they pass through a trained stem{costs}.",
+            "The {} features exceed the width of {}, so they pass through a trained stem, unless the model has a first layer of its own{costs}.",
             results.dim,
             narrower.join(" or ")
         )
@@ -165,17 +166,37 @@ fn protocol(results: &Results) -> String {
     if results.rows.iter().all(|row| row.imported.is_some()) {
         return "Mean ± sample standard deviation over the runs.".into();
     }
-    let values = |of: fn(&Train) -> u32| {
+    let values = |of: fn(&Train) -> Option<String>| {
         let variants = results.rows.iter().flat_map(|row| &row.variants);
-        let distinct: BTreeSet<u32> = variants.map(|variant| of(&variant.variant.settings.train)).collect();
-        distinct.iter().map(u32::to_string).collect::<Vec<_>>().join(" or ")
+        let distinct = variants.filter_map(|variant| of(&variant.variant.settings.train));
+        // By length first, so that numbers sort as numbers.
+        Vec::from_iter(BTreeSet::from_iter(distinct.map(|text| (text.len(), text))).into_iter().map(|(_, text)| text))
+            .join(" or ")
     };
+    let criteria = values(|train| match train.select {
+        Select::Auc => Some("AUC".into()),
+        Select::Loss => Some("NLL".into()),
+        Select::Last => None,
+    });
+    let best = (!criteria.is_empty()).then(|| {
+        let selected = values(|train| (train.select != Select::Last).then(|| train.selected_epochs().to_string()));
+        let epochs = values(|train| Some(train.epochs.get().to_string()));
+        format!(
+            "averages the test metrics of the {selected} of its {epochs} epochs with the best validation {criteria}"
+        )
+    });
+    let last = values(|train| (train.select == Select::Last).then(|| "is tested at its last epoch".into()));
+    let patience = values(|train| Some(train.patience?.get().to_string()));
     format!(
-        "Mean ± sample standard deviation over {} × {}. A run averages the test metrics of the {} of its {} epochs with the best validation AUC.",
+        "Mean ± sample standard deviation over {} × {}. A run {}.{}",
         count(results.folds.len(), "fold"),
         count(results.seeds.len(), "seed"),
-        values(|train| train.best_epochs.get().min(train.epochs.get())),
-        values(|train| train.epochs.get()),
+        Vec::from_iter(best.into_iter().chain((!last.is_empty()).then_some(last))).join(", or "),
+        if patience.is_empty() {
+            patience
+        } else {
+            format!(" With a patience of {patience} epochs it may stop sooner.")
+        },
     )
 }
 

@@ -34,7 +34,8 @@ impl Outlines {
         let shapes = shapes.map_err(|error| Problem::in_file(path, format!("{error:#}")))?;
         let class_of = |shape: &Shape| shape.class.trim().to_lowercase();
         // Beside shapes that have a class, one without may be anything, such as a box around the tissue.
-        let is_unclassified = shapes.iter().map(class_of).all(|class| class.is_empty() || CUT_OUTS.contains(&class.as_str()));
+        let is_unclassified =
+            shapes.iter().map(class_of).all(|class| class.is_empty() || CUT_OUTS.contains(&class.as_str()));
         let mut outlines = Self::default();
         for shape in shapes {
             let class = class_of(&shape);
@@ -60,11 +61,15 @@ impl Outlines {
         sorted.sort_unstable_by(|a, b| a.0[1].total_cmp(&b.0[1]));
         let mut inside = vec![false; points.len()];
         let marked = [(&self.lesions, true), (&self.cut_outs, false)];
-        let mut shapes = Vec::from_iter(marked.iter().flat_map(|&(shapes, is_lesion)| shapes.iter().map(move |shape| (area(&shape.rings[0]), shape, is_lesion))));
+        let mut shapes = Vec::from_iter(marked.iter().flat_map(|&(shapes, is_lesion)| {
+            shapes.iter().map(move |shape| (area(&shape.rings[0]), shape, is_lesion))
+        }));
         shapes.sort_by(|a, b| b.0.total_cmp(&a.0));
         for (_, shape, is_lesion) in shapes {
             let holes = BTreeSet::from_iter(shape.rings[1..].iter().flat_map(|hole| enclosed(hole, &sorted)));
-            enclosed(&shape.rings[0], &sorted).filter(|point| !holes.contains(point)).for_each(|point| inside[point] = is_lesion);
+            enclosed(&shape.rings[0], &sorted)
+                .filter(|point| !holes.contains(point))
+                .for_each(|point| inside[point] = is_lesion);
         }
         inside
     }

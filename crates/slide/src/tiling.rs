@@ -88,7 +88,11 @@ impl Tiling {
     pub fn magnification(&self) -> Option<f64> {
         let exact = convert(self.mpp? * self.side / self.pixels as f64);
         let usual = 20.0 * (exact / 20.0).log2().round().exp2();
-        Some(if (exact / usual).max(usual / exact) <= TOLERANCE * TOLERANCE { usual } else { (exact * 10.0).round() / 10.0 })
+        Some(if (exact / usual).max(usual / exact) <= TOLERANCE * TOLERANCE {
+            usual
+        } else {
+            (exact * 10.0).round() / 10.0
+        })
     }
 
     /// Every tile's top left corner.

@@ -66,6 +66,8 @@ pub enum Command {
     Extract(Box<ExtractArgs>),
     /// List the stored runs and their size, or clear them.
     Runs(RunsArgs),
+    /// List the models and augmentations, with their options, defaults and sources.
+    Methods,
     /// Print the JSON schema of a kind of spec, for an editor's completion.
     Schema {
         #[arg(value_enum, default_value = "experiment")]

@@ -134,12 +134,13 @@ impl<'a> Conveyor<'a> {
         } else {
             tiling.corners().collect()
         };
-        let file = FeatureFile::create(&job.features, &corners, self.encoder.dim, self.attributes(job, &slide, &tiling));
+        let file =
+            FeatureFile::create(&job.features, &corners, self.encoder.dim, self.attributes(job, &slide, &tiling));
         let file = Mutex::new(Some((file.context("its features cannot be written")?, corners.len())));
         Ok(Open { job, outcome, slide, tiling, corners, file })
     }
 
-    fn take(&self, Open { job, outcome, slide, tiling, corners, file }: &Open, rows: Range<usize>) -> Result<()> {
+    fn take(&self, Open { outcome, slide, tiling, corners, file, .. }: &Open, rows: Range<usize>) -> Result<()> {
         let tiles =
             corners[rows.clone()].iter().map(|&corner| tiling.tile(slide, corner)).collect::<Result<Vec<_>>>()?;
         let features = self.encoder.encoder.encode(&Vec::from_iter(tiles.iter().map(|tile| tile.pixels.as_slice())))?;

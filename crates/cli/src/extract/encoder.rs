@@ -75,10 +75,12 @@ pub fn choose(args: &ExtractArgs, device: Device) -> Result<Chosen> {
 
 /// Gives the width. A trace keeps its dropout and batch statistics for good, which only its results can show.
 fn try_out(encoder: &Encoder, side: usize) -> anyhow::Result<usize> {
-    let tile = |base: usize| Vec::from_iter((0..side * side).map(|at| [3, 5, 7, 0].map(|step| (base + at * step % 61) as u8)));
+    let tile =
+        |base: usize| Vec::from_iter((0..side * side).map(|at| [3, 5, 7, 0].map(|step| (base + at * step % 61) as u8)));
     let tiles = [170, 10, 90].map(tile);
     let (among, alone) = (encoder.encode(&tiles.each_ref().map(Vec::as_slice))?, encoder.encode(&[&tiles[0]])?);
-    let (gap, size) = alone.iter().zip(&among).fold((0.0, 0.0), |(gap, size), (a, b)| (gap + (a - b).powi(2), size + a * a));
+    let (gap, size) =
+        alone.iter().zip(&among).fold((0.0, 0.0), |(gap, size), (a, b)| (gap + (a - b).powi(2), size + a * a));
     let is_steady = among.len() == 3 * alone.len() && gap <= 1e-4 * size;
     ensure!(is_steady, "a tile's features change from batch to batch; call .eval() before tracing");
     Ok(alone.len())

@@ -200,8 +200,16 @@ fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> 
         }
     }
     let refusals = [
-        (others, format!("that were not made with {assuming}"), "repeat the earlier flags, or name another folder with --output"),
-        (namesakes, "from other slides of the same names".into(), "if a slide was replaced, delete its .h5; else name another folder with --output"),
+        (
+            others,
+            format!("that were not made with {assuming}"),
+            "repeat the earlier flags, or name another folder with --output",
+        ),
+        (
+            namesakes,
+            "from other slides of the same names".into(),
+            "if a slide was replaced, delete its .h5; else name another folder with --output",
+        ),
     ];
     let problems = refusals.into_iter().filter(|(files, ..)| !files.is_empty()).map(|(files, what, hint)| {
         Problem::in_file(&args.output, format!("has {} {what}", count(files.len(), "file"))).listing(files).hint(hint)
@@ -215,9 +223,14 @@ fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> 
 fn made_otherwise(jobs: &[Job], output: &Path, recipe: &str) -> Vec<String> {
     let own: HashSet<&PathBuf> = jobs.iter().map(|job| &job.features).collect();
     let files = fs::read_dir(output).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files = files.filter(|file| file.extension().is_some_and(|extension| extension == "h5") && !own.contains(file));
+    let mut files =
+        files.filter(|file| file.extension().is_some_and(|extension| extension == "h5") && !own.contains(file));
     let found = files.find_map(|file| Some((FeatureFile::attribute(&file, RECIPE).ok()??, file)));
-    Vec::from_iter(found.filter(|(other, _)| !other.starts_with(recipe)).map(|(other, file)| format!("{}.h5 ({other})", slides::name(&file))))
+    Vec::from_iter(
+        found
+            .filter(|(other, _)| !other.starts_with(recipe))
+            .map(|(other, file)| format!("{}.h5 ({other})", slides::name(&file))),
+    )
 }
 
 fn set_aside(file: &Path) -> std::io::Result<()> {

@@ -46,7 +46,9 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
     let cohort = chosen.survey(Purpose::Prediction { dim: results.dim }, &store.0)?.passed()?;
     ensemble::check_width(&cohort, &row.name, results.dim, results.source.encoder.as_ref())?;
     let other_encoder = ensemble::other_encoder(&cohort, results.source.encoder.as_ref());
-    let warnings = Vec::from_iter(milbench_report::warnings(std::slice::from_ref(&results)).into_iter().chain(other_encoder.clone()));
+    let warnings = Vec::from_iter(
+        milbench_report::warnings(std::slice::from_ref(&results)).into_iter().chain(other_encoder.clone()),
+    );
     let mut scorer = Scorer::new(&results, row, &store, &cohort)?;
     scorer
         .runs
@@ -56,7 +58,9 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
     let earlier = std::fs::read(args.output.join(&summary_name)).unwrap_or_default();
     let summary = |maps: &[About]| -> Result<()> {
         let all = maps::merged(&maps::summary(&results.task, maps)?, &earlier)?;
-        let other = || Problems::from(Problem::in_file(&args.output, "has heatmaps of other classes").hint("name a new folder"));
+        let other = || {
+            Problems::from(Problem::in_file(&args.output, "has heatmaps of other classes").hint("name a new folder"))
+        };
         files::write_all(&args.output, vec![(summary_name.clone(), all.ok_or_else(other)?)])
     };
     summary(&[])?;
@@ -89,7 +93,11 @@ pub fn heatmap(args: &HeatmapArgs) -> Result<ExitCode> {
         ));
     }
     let notes = String::from_iter(
-        remarked.into_iter().map(|(remark, slides)| Note::new(remark).listing(slides)).chain(other_encoder.map(Note::new)).map(|note| note.render("note", false)),
+        remarked
+            .into_iter()
+            .map(|(remark, slides)| Note::new(remark).listing(slides))
+            .chain(other_encoder.map(Note::new))
+            .map(|note| note.render("note", false)),
     );
     say!("{notes}{failed:#}Wrote {} and {summary_name} to {}.", count(drawn.len(), "slide"), args.output.display());
     Ok(if failed.0.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -198,7 +206,9 @@ impl Drawer<'_> {
         let makers: [(&str, &str, Maker); 6] = [
             ("", "csv", &|| Some(map.csv(scene))),
             ("", "geojson", &|| {
-                scene.filter(|scene| scene.is_in_pixels).map(|scene| Ok(scene.squares.geojson(&map.scores, shades, scanned_corner)))
+                scene
+                    .filter(|scene| scene.is_in_pixels)
+                    .map(|scene| Ok(scene.squares.geojson(&map.scores, shades, scanned_corner)))
             }),
             ("", "png", &|| scene.map(|scene| Ok(scene.picture(&scene.canvas, Some(shades)).png()))),
             ("sheets/", "png", &|| scene.map(|scene| map.sheet(task, warnings, scene, shading).png())),

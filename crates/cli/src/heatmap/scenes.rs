@@ -92,7 +92,13 @@ impl Scenery {
     }
 
     /// With the tiles that lie in a lesion. Outlines of other classes alone say nothing about those.
-    fn lesions(&self, slide: &str, image: Option<&Slide>, squares: &Squares, remarks: &mut Remarks) -> Result<Option<(Outlines, Vec<bool>)>> {
+    fn lesions(
+        &self,
+        slide: &str,
+        image: Option<&Slide>,
+        squares: &Squares,
+        remarks: &mut Remarks,
+    ) -> Result<Option<(Outlines, Vec<bool>)>> {
         let Some(outlines) = self.outlines(slide, image)? else {
             remarks.extend(self.annotations.as_ref().map(|shelf| format!("No outlines in {}", shelf.place.display())));
             return Ok(None);
@@ -169,7 +175,9 @@ impl Scenery {
             Some(image) => {
                 let [width, height] = image.size();
                 if let Some([wide, high]) = tiles.geometry.slide_size.filter(|&size| size != image.size()) {
-                    bail!("its features are from a slide of {wide} × {high} pixels, but its image has {width} × {height}");
+                    bail!(
+                        "its features are from a slide of {wide} × {high} pixels, but its image has {width} × {height}"
+                    );
                 }
                 let fits = squares
                     .corners

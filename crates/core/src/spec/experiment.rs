@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
 use super::{
-    Document, Fault, Figure, Inference, Override, RankMix, Rate, Scope, SlotMixup, TableLayout, Text, Train,
-    check_folder_name,
+    Document, Fault, Figure, Inference, Override, Scope, TableLayout, Text, Train, WrittenAugment, check_folder_name,
 };
 use crate::problem::Result;
 
@@ -115,25 +114,6 @@ impl Import {
         let (Self::File(file) | Self::Method { file, .. }) = self;
         file
     }
-}
-
-/// `true` turns an augmentation on with its defaults, and `false` turns it off.
-#[derive(JsonSchema)]
-#[schemars(deny_unknown_fields)]
-#[expect(dead_code, reason = "it only describes the mapping to the schema")]
-struct WrittenAugment {
-    /// The share of a bag's patches that a training step sees.
-    subsample: Option<Switch<Rate>>,
-    slot_mixup: Option<Switch<SlotMixup>>,
-    rankmix: Option<Switch<RankMix>>,
-}
-
-#[derive(JsonSchema)]
-#[schemars(untagged)]
-#[expect(dead_code, reason = "it only describes the mapping to the schema")]
-enum Switch<T> {
-    Flag(bool),
-    Options(T),
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]

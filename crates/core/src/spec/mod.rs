@@ -1,5 +1,6 @@
 //! The YAML files that describe experiments and cohorts, and how they resolve to settings.
 
+mod augment;
 mod cohort;
 mod document;
 mod experiment;
@@ -12,6 +13,7 @@ mod settings;
 mod tree;
 mod values;
 
+pub use augment::{Augment, Blend, MixupMil, PseMix, RankMix, ReMix, ReMixMode, SlotMixup, Subsample, WrittenAugment};
 pub use cohort::{
     Allow, BagOf, CohortSpec, Columns, Defaults, Derive, Exclude, Filter, Grouping, LabelFiles, SplitSpec,
 };
@@ -22,5 +24,5 @@ pub use layout::{Across, Figure, TableLayout};
 pub use overrides::{Override, Scope};
 pub use resolve::{Catalogue, ModelTraits, Resolved, Row, Variant, find_row, resolve_rows};
 pub use schema::{cohort_schema, experiment_schema, schema_of};
-pub use settings::{Augment, Inference, Loss, MonteCarlo, Precision, RankMix, Settings, SlotMixup, Train};
+pub use settings::{Balance, Inference, Loss, MonteCarlo, Precision, Settings, Train};
 pub use values::{Count, Fraction, NonNegative, Positive, Rate, Text, Texts, check_folder_name};

@@ -264,8 +264,7 @@ impl<'a> Resolver<'a> {
             }
         }
         self.check_pairing(&settings).map_err(|fault| self.blame_method(index, fault))?;
-        let augmented_by_flag =
-            settings.augment.in_use().into_iter().zip(as_written).any(|(now, before)| now && !before);
+        let augmented_by_flag = settings.augment.in_use().iter().any(|key| !as_written.contains(key));
         let point = grid::coordinates(point);
         Ok(Variant { name: grid::describe(&point), point, settings, augmented_by_flag })
     }
@@ -316,12 +315,12 @@ impl<'a> Resolver<'a> {
                 .hint("add `options: {file: mine.pt}`"));
         }
         let augment = &settings.augment;
-        if augment.slot_mixup.is_some() && augment.rankmix.is_some() {
-            return refuse("`slot_mixup` and `rankmix` each mix a step's two bags their own way; choose one".into());
+        if let Some(reason) = augment.clash() {
+            return refuse(reason);
         }
         if augment.slot_mixup.is_some() && !self.catalogue.traits(&settings.model).mixable {
             return refuse(format!(
-                "`slot_mixup` averages two bags' summaries, which `{}` does not allow",
+                "`slot_mixup` averages two bags' summaries, which `{}` does not allow: its loss needs patches of one bag",
                 settings.model
             ));
         }
@@ -351,7 +350,7 @@ impl<'a> Resolver<'a> {
                 let hint = if change.key.starts_with("options.") {
                     suggest(&change.key, &known)
                 } else {
-                    "an augmentation's option changes only the methods that use it (`slot_mixup` or `rankmix`), and `inference.mc` those that subsample".into()
+                    "an augmentation's option changes only the methods that use it, and `inference.mc` those that subsample".into()
                 };
                 (change.key.clone(), change.refuse(Fault::new(&[], "no method of this experiment has that setting").hint(hint)))
             })

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_yaml::Value;
 
-use super::{Count, Fraction, NonNegative, Positive, Rate};
-use crate::schedule::WarmRestarts;
+use super::{Augment, Count, NonNegative, Positive, RankMix, Subsample};
+use crate::{run::EpochRecord, schedule::WarmRestarts, selection::Select};
 
 pub type Epochs = Count<1, 100_000>;
 
@@ -69,6 +69,13 @@ impl Settings {
         self.train.epochs.get() * if self.pretraining().is_some() { 2 } else { 1 }
     }
 
+    /// Whether training ends after these epochs. Those before any late mixing do not count.
+    pub fn has_lost_patience(&self, curve: &[EpochRecord]) -> bool {
+        let Some(patience) = self.train.patience else { return false };
+        let counted = curve.iter().skip(self.first_mixing_epoch().unwrap_or(0) as usize).map(|epoch| epoch.validation);
+        self.train.select.epochs_since_best(counted) >= patience.get() as usize
+    }
+
     /// The first epoch of Slot-Mixup, if it is used.
     pub fn first_mixing_epoch(&self) -> Option<u32> {
         self.augment.slot_mixup.map(|mixup| (mixup.late.0 * f64::from(self.train.epochs.get())).round() as u32)
@@ -89,6 +96,38 @@ pub struct Train {
     pub loss: Loss,
     #[serde(skip_serializing_if = "Precision::is_full")]
     pub precision: Precision,
+    /// Bags for each step of the optimiser.
+    #[serde(skip_serializing_if = "is_one")]
+    pub batch_size: Count<1, 100_000>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub balance: Balance,
+    /// Which epochs are tested.
+    #[serde(skip_serializing_if = "is_default")]
+    pub select: Select,
+    /// Training stops when this many epochs in a row have not improved on the best validation result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patience: Option<Epochs>,
+}
+
+// A setting that is left at the paper's protocol is no part of a run's name.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn is_one(size: &Count<1, 100_000>) -> bool {
+    size.get() == 1
+}
+
+/// What is done about classes of unequal size.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Balance {
+    #[default]
+    None,
+    /// A slide's loss is weighted by the inverse of its class's size.
+    Weights,
+    /// An epoch draws each class equally often, with replacement.
+    Sampling,
 }
 
 impl Default for Train {
@@ -102,11 +141,20 @@ impl Default for Train {
             best_epochs: Count::new(10),
             loss: Loss::Ce,
             precision: Precision::Fp32,
+            batch_size: Count::new(1),
+            balance: Balance::None,
+            select: Select::Auc,
+            patience: None,
         }
     }
 }
 
 impl Train {
+    /// The most that a run tests.
+    pub fn selected_epochs(&self) -> u32 {
+        if self.select == Select::Last { 1 } else { self.best_epochs.get().min(self.epochs.get()) }
+    }
+
     pub fn schedule(&self) -> WarmRestarts {
         WarmRestarts { lr: self.lr.0, lr_min: self.lr_min.0, period: self.epochs.get().div_ceil(self.cycles.get()) }
     }
@@ -136,62 +184,14 @@ impl Precision {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Augment {
-    /// The share of a bag's patches that a training step sees.
-    pub subsample: Option<Rate>,
-    pub slot_mixup: Option<SlotMixup>,
-    pub rankmix: Option<RankMix>,
-}
-
-impl Augment {
-    pub(super) fn in_use(&self) -> [bool; 3] {
-        let Self { subsample, slot_mixup, rankmix } = self;
-        [subsample.is_some(), slot_mixup.is_some(), rankmix.is_some()]
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct SlotMixup {
-    /// Mixing weights are drawn from Beta(alpha, alpha).
-    pub alpha: Positive,
-    /// The share of the epochs that pass before mixing starts.
-    pub late: Fraction,
-}
-
-impl Default for SlotMixup {
-    fn default() -> Self {
-        Self { alpha: Positive(0.5), late: Fraction(0.2) }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct RankMix {
-    /// Mixing weights are drawn from Beta(alpha, alpha).
-    pub alpha: Positive,
-    /// Whether a stage without mixing comes first.
-    pub self_training: bool,
-    /// The share of the mixed features that are dropped.
-    pub dropout: Fraction,
-}
-
-impl Default for RankMix {
-    fn default() -> Self {
-        Self { alpha: Positive(0.5), self_training: true, dropout: Fraction(0.0) }
-    }
-}
-
 /// How the test slides are predicted. Validation is always on whole bags, so this changes no weights.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Inference {
     /// How many subsamples of each bag to average the predictions of; 0 takes the whole bag once.
     pub mc: Count<0, 10_000>,
-    /// Their share of the patches; else that of training.
-    pub subsample: Option<Rate>,
+    /// Their size; else that of training.
+    pub subsample: Option<Subsample>,
 }
 
 impl Default for Inference {
@@ -203,5 +203,5 @@ impl Default for Inference {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct MonteCarlo {
     pub samples: u32,
-    pub rate: Rate,
+    pub rate: Subsample,
 }

@@ -70,8 +70,12 @@ fn slide(file: &H5File, name: &str, group: &Group) -> Result<Bag> {
         measure(tiles, &attribute, name.is_empty() && features_key == Some("feats"));
     }
     // Only `milbench extract` writes a checksum, and its features compare only at one scale.
-    let scale = attribute("patch_size").zip(attribute("target_magnification")).map(|(side, power)| format!(", {side} px at {power}×"));
-    let weights = attribute("encoder_checksum").map(|checksum| format!(" ({checksum}{})", scale.unwrap_or_default())).unwrap_or_default();
+    let scale = attribute("patch_size")
+        .zip(attribute("target_magnification"))
+        .map(|(side, power)| format!(", {side} px at {power}×"));
+    let weights = attribute("encoder_checksum")
+        .map(|checksum| format!(" ({checksum}{})", scale.unwrap_or_default()))
+        .unwrap_or_default();
     let encoder = attribute("encoder").or_else(|| attribute("extractor")).map(|name| name + &weights);
     Ok(Bag { encoder, label: attribute("label"), ..bag })
 }
@@ -94,7 +98,8 @@ fn measure(tiles: &mut Tiles, attribute: &dyn Fn(&str) -> Option<String>, is_sta
     };
     if number("tile_size_um").is_some() || attribute("unit").as_deref() == Some("um") {
         tiles.geometry = micrometres(number("tile_size_um").or(number("tile_size")));
-    } else if is_stamp && number("tile_size").or_else(|| Some(tiles.step()? as f64)).is_none_or(|step| step.round() == OLD_STAMP_STEP)
+    } else if is_stamp
+        && number("tile_size").or_else(|| Some(tiles.step()? as f64)).is_none_or(|step| step.round() == OLD_STAMP_STEP)
     {
         let places = tiles.positions.as_flattened_mut().iter_mut();
         places.for_each(|place| *place = *place / OLD_STAMP_STEP * OLD_STAMP_MICROMETRES);

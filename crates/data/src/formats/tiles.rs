@@ -81,7 +81,10 @@ impl Tiles {
             if b == 0 { a } else { common_divisor(b, a % b) }
         }
         let first = self.positions.first()?;
-        let gaps = self.positions.iter().flat_map(|position| [0, 1].map(|axis| (position[axis] - first[axis]).abs().round() as u64));
+        let gaps = self
+            .positions
+            .iter()
+            .flat_map(|position| [0, 1].map(|axis| (position[axis] - first[axis]).abs().round() as u64));
         Some(gaps.fold(0, common_divisor)).filter(|&step| step > 0)
     }
 }

@@ -5,42 +5,26 @@
 //! label, in stored order. The two are then mixed patch by patch, before the stem.
 
 use milbench_core::{random::Rng, run::Example, spec, task::Label};
-use rand::seq::IndexedRandom;
 use tch::Tensor;
 
-use super::{Objective, Partner, Step};
-use crate::ops;
+use super::{Augmentation, Classes, Partner, Step};
+use crate::{batch::Lesson, model::Pass, network::Network, ops};
 
 pub(super) struct RankMix {
-    options: spec::RankMix,
-    /// The training slides of each class.
-    classes: Vec<Vec<Example>>,
+    pub options: spec::RankMix,
+    pub classes: Classes,
 }
 
-impl RankMix {
-    pub fn new(options: spec::RankMix, train: &[Example]) -> Self {
-        let mut sorted = train.to_vec();
-        sorted.sort_by_key(|example| example.label);
-        Self { options, classes: sorted.chunk_by(|a, b| a.label == b.label).map(<[_]>::to_vec).collect() }
-    }
-
-    /// A class first, then one of its slides, so that rare classes are partners as often as common ones.
-    fn draw(&self, rng: &mut Rng) -> Example {
-        *self.classes.choose(rng).and_then(|class| class.choose(rng)).expect("there are training slides")
-    }
-}
-
-impl Objective for RankMix {
+impl Augmentation for RankMix {
     fn partner(&self, _: Example, _: u32, rng: &mut Rng) -> Option<Partner> {
-        Some(Partner::weighted(self.draw(rng), self.options.alpha, rng))
+        Some(Partner::weighted(self.classes.balanced(rng), self.options.alpha, rng))
     }
 
-    fn loss(&self, Step { network, own, partner, mut pass }: Step) -> Tensor {
+    fn lesson<'a>(&self, Step { own, partner }: Step<'a>, network: &Network, pass: &mut Pass) -> Lesson<'a> {
         let (partner, lambda) = partner.expect("every step has one");
         let patch_logits = |bag: &Tensor| network.patch_logits(bag).expect("a network for RankMix classifies patches");
-        let mixed = mix([&own, &partner].map(|each| (each.bag.rows(), each.label)), lambda, patch_logits);
-        let mixed = pass.dropout(&mixed, self.options.dropout.0, None);
-        network.loss(&mixed, &own.target.mix(&partner.target, lambda), &mut pass)
+        let mixed = mix([&own, &partner].map(|each| (each.bag.rows(), each.example.label)), lambda, patch_logits);
+        Lesson::new(&pass.dropout(&mixed, self.options.dropout.0, None), own.target.mix(&partner.target, lambda))
     }
 }
 
@@ -56,19 +40,4 @@ pub fn mix(bags: [(&Tensor, Label); 2], lambda: f64, patch_logits: impl Fn(&Tens
         bag.index_select(0, &ranking.narrow(0, 0, size).sort(0, false).0)
     });
     b.lerp(&a, lambda)
-}
-
-#[cfg(test)]
-mod tests {
-    use milbench_core::random::Key;
-
-    use super::*;
-
-    #[test]
-    fn the_one_slide_of_a_rare_class_is_half_of_all_partners() {
-        let train: Vec<Example> = (0..20).map(|slide| Example { slide, label: usize::from(slide == 7) }).collect();
-        let (rankmix, mut rng) = (RankMix::new(spec::RankMix::default(), &train), Key::new(0).rng());
-        let rare = (0..1000).filter(|_| rankmix.draw(&mut rng).slide == 7).count();
-        assert!((440..560).contains(&rare), "{rare}");
-    }
 }

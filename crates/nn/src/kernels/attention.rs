@@ -10,7 +10,7 @@ use tch::Tensor;
 use super::{
     lanes::all,
     matrix::{Matrix, Scratch, blank, blocks, by_rows},
-    threads,
+    simd, threads,
     tile::prefetch,
 };
 use crate::shim::differentiable;
@@ -53,7 +53,7 @@ impl<'a> Heads<'a> {
         (self.width as f32).sqrt().recip()
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn forward(&self, blank_keys: usize, output: Matrix) {
         let Self { q, k, v, precision, .. } = *self;
         let (output, most) = (output.columns_in(&self.columns), QUERIES.min(q.rows));
@@ -105,7 +105,7 @@ impl<'a> Heads<'a> {
         }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn backward(&self, matrices: [Matrix; 5]) {
         let Self { q, k, v, precision, .. } = *self;
         let [output, incoming, of_q, of_k, of_v] = matrices.map(|all| all.columns_in(&self.columns));
@@ -165,7 +165,7 @@ fn blank_like(tensor: &Tensor) -> Tensor {
     blank(&[like.rows, like.columns])
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn attention([q, k, v]: [&Tensor; 3], heads: usize, blank_keys: usize, precision: Precision) -> Tensor {
     let by_head = || blank(&[heads, Matrix::of(q).rows]);
     let (tensors, output) = ([by_rows(q), by_rows(k), by_rows(v), by_head(), by_head()], blank_like(q));
@@ -181,7 +181,7 @@ pub fn attention([q, k, v]: [&Tensor; 3], heads: usize, blank_keys: usize, preci
 }
 
 /// The weights are kept for the backward pass, which turns them into the scores' gradient where they lie.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn blended_attention(blend: &Tensor, q: &Tensor, k: &Tensor, blank_keys: usize, precision: Precision) -> Tensor {
     let (inputs, tensors) = ([blend, q, k].map(Some), [blend, q, k].map(by_rows));
     let [blend, q, k] = tensors.each_ref().map(Matrix::of);

@@ -5,12 +5,12 @@ use tch::Tensor;
 use super::{
     lanes::{LANES, Lanes, all},
     matrix::{Matrix, blank, blocks, by_rows},
-    threads,
+    simd, threads,
 };
 use crate::shim::differentiable;
 
 /// Pixels and taps of a row that are held in registers, so that each value is loaded once for many products.
-const RUN: usize = 16;
+const RUN: usize = LANES;
 const TAPS: usize = 7;
 
 /// `[height·width, channels]`.
@@ -21,9 +21,9 @@ struct Image<'a> {
 }
 
 impl Image<'_> {
-    /// Sixteen channels of `N` pixels of row `y`, from `x` on. What is outside the image is 0.
+    /// A register of channels of `N` pixels of row `y`, from `x` on. What is outside the image is 0.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn run<const N: usize>(self, y: usize, x: isize, channel: usize) -> [Lanes; N] {
         self.pixels.rows_in(&(y * self.width..(y + 1) * self.width)).column_run(x, channel)
     }
@@ -31,7 +31,7 @@ impl Image<'_> {
     /// Calls `visit` with each place of the taps that overlaps the image when they are centred on row `y`, and with the
     /// pixels that a run from `x` on sees through it.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn windows(
         self,
         taps: Image,
@@ -52,7 +52,7 @@ impl Image<'_> {
 
     /// Fetches the pixels that the next run will be the first to see, and that run of `others`.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn prefetch(self, taps: Image, [y, x, channel]: [usize; 3], others: [Option<Matrix>; 2]) {
         let (next, reach) = (y * self.width + x + RUN, taps.pixels.rows / taps.width / 2 * self.width + taps.width / 2);
         for pixel in next..next + RUN {
@@ -74,7 +74,7 @@ impl Image<'_> {
         });
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn convolve(self, taps: Image, addend: Option<Matrix>, out: Matrix) {
         self.runs(taps, |[y, x, channel]| {
             self.prefetch(taps, [y, x, channel], [Some(out), addend]);
@@ -91,7 +91,7 @@ impl Image<'_> {
         });
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn add_tap_gradients(self, incoming: Image, of_taps: Image) {
         self.runs(of_taps, |[y, x, channel]| {
             self.prefetch(of_taps, [y, x, channel], [Some(incoming.pixels), None]);
@@ -111,7 +111,7 @@ impl Image<'_> {
 }
 
 /// `pixels` is `[height·width, channels]`, `taps` is `[high·wide, channels]`, and `addend` is one row or all.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn depthwise_conv(pixels: &Tensor, taps: &Tensor, [width, wide]: [usize; 2], addend: &Tensor) -> Tensor {
     let (inputs, is_bias) = ([pixels, taps, addend].map(Some), addend.dim() == 1);
     let [pixels, taps, addend] = [pixels, taps, addend].map(by_rows);

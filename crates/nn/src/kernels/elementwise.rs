@@ -1,19 +1,19 @@
 //! Operations that take one pass over a matrix where libtorch takes several.
 
-use std::arch::x86_64::*;
-
 use tch::Tensor;
 
 use super::{
+    isa,
     lanes::{Lanes, all},
     matrix::{Matrix, Scratch, blank, by_rows},
+    simd,
 };
 use crate::shim::differentiable;
 
-/// Applies `function` to tensors of one shape, sixteen values at a time. It is also told their place.
+/// Applies `function` to tensors of one shape, a register at a time. It is also told their place.
 #[inline]
-#[target_feature(enable = "avx512f")]
-fn map<const IN: usize, const OUT: usize>(
+#[simd]
+pub(super) fn map<const IN: usize, const OUT: usize>(
     inputs: [&Tensor; IN],
     function: impl Fn(usize, [Lanes; IN]) -> [Lanes; OUT],
 ) -> [Tensor; OUT] {
@@ -36,7 +36,7 @@ fn map<const IN: usize, const OUT: usize>(
     outputs
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn silu_gate(x: &Tensor, gate: &Tensor) -> Tensor {
     let ([output], kept) =
         (map([x, gate], |_, [x, gate]| [x * gate * gate.sigmoid()]), [x, gate].map(Tensor::shallow_clone));
@@ -49,36 +49,7 @@ pub fn silu_gate(x: &Tensor, gate: &Tensor) -> Tensor {
     })
 }
 
-/// The mask is a keyed hash of each value's place, so the backward pass makes it again instead of keeping it.
-#[target_feature(enable = "avx512f")]
-pub fn dropout(x: &Tensor, rate: f64, residual: Option<&Tensor>, keys: [u32; 2]) -> Tensor {
-    let (threshold, gain) = ((rate * 2f64.powi(32)) as u32, if rate < 1.0 { (1.0 - rate).recip() as f32 } else { 0.0 });
-    let factors = move |place: usize| {
-        let each = |value: u32| _mm512_set1_epi32(value as i32);
-        let mut hash = _mm512_add_epi32(
-            each(place as u32),
-            _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
-        );
-        // MurmurHash3's finaliser, once for each key.
-        for key in keys {
-            hash = _mm512_xor_si512(hash, each(key));
-            hash = _mm512_mullo_epi32(_mm512_xor_si512(hash, _mm512_srli_epi32::<16>(hash)), each(0x85eb_ca6b));
-            hash = _mm512_mullo_epi32(_mm512_xor_si512(hash, _mm512_srli_epi32::<13>(hash)), each(0xc2b2_ae35));
-        }
-        all(gain).or_else(_mm512_cmpge_epu32_mask(hash, each(threshold)), all(0.0))
-    };
-    let masked = move |x: &Tensor| map([x], |place, [x]| [x * factors(place)]);
-    let [output] = match residual {
-        Some(residual) => map([x, residual], |place, [x, residual]| [x.mul_add(factors(place), residual)]),
-        None => masked(x),
-    };
-    differentiable(output, &[Some(x), residual], move |incoming| {
-        let [of_x] = masked(&incoming);
-        [Some(of_x), Some(incoming)]
-    })
-}
-
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn group_means(x: &Tensor, groups: usize, blank_rows: usize) -> Tensor {
     let dense = by_rows(x);
     let whole @ Matrix { rows, columns, .. } = Matrix::of(&dense);
@@ -99,7 +70,7 @@ pub fn group_means(x: &Tensor, groups: usize, blank_rows: usize) -> Tensor {
     })
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn top_rows(x: &Tensor) -> Tensor {
     let x = by_rows(x);
     let x = Matrix::of(&x);
@@ -110,7 +81,7 @@ pub fn top_rows(x: &Tensor) -> Tensor {
     for (index, row) in x.each_row().enumerate() {
         for at in row.places() {
             let higher = row.get(at).exceeds(tops.get(at));
-            if higher != 0 {
+            if isa::any(higher) {
                 tops.set(at, row.get(at).or_else(higher, tops.get(at)));
                 places.set(at, all(f32::from_bits(index as u32)).or_else(higher, places.get(at)));
             }

@@ -8,8 +8,10 @@ use tch::Tensor;
 use super::{
     lanes::{Lanes, all},
     matrix::{Matrix, Scratch, blank, blocks},
+    simd,
     tile::{WIDTH, prefetch},
 };
+use crate::ops::Finish;
 
 /// The longest run of the summed axis, at which a panel is still read in place.
 const DEPTH: usize = 512;
@@ -18,13 +20,14 @@ const BLOCK_VALUES: usize = 64 << 10;
 const LEAST_PIXELS: usize = 96;
 
 /// `[.., terms, outputs]` as panels of [`WIDTH`] outputs, one under the other, so that no product has to copy them.
+#[simd]
 pub fn as_panels(weights: &Tensor) -> Option<Tensor> {
     let (width, outputs) = (WIDTH as i64, *weights.size().last()?);
     (outputs % width == 0).then(|| weights.unflatten(-1, [-1, width]).transpose(-3, -2).contiguous().view([-1, width]))
 }
 
 /// `out = bias + a·weights`, for the weights whose panels begin at row `first`.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub(super) fn multiply(a: Matrix, panels: Matrix, first: usize, bias: Option<Matrix>, out: Matrix) {
     for (panel, columns) in blocks(out.columns, WIDTH).enumerate() {
         let (start, out) = (first + panel * a.columns, out.columns_in(&columns));
@@ -38,20 +41,10 @@ pub(super) fn multiply(a: Matrix, panels: Matrix, first: usize, bias: Option<Mat
     }
 }
 
-/// What follows a convolution's bias.
-#[derive(Clone, Copy)]
-pub struct Finish<'a> {
-    /// `[pixels, outputs]`.
-    pub residual: Option<&'a Tensor>,
-    pub relu: bool,
-}
-
-impl Finish<'_> {
-    /// What no output falls below.
-    #[target_feature(enable = "avx512f")]
-    pub(super) fn floor(self) -> Lanes {
-        all(if self.relu { 0.0 } else { f32::NEG_INFINITY })
-    }
+/// What no output falls below.
+#[simd]
+pub(super) fn floor(finish: Finish) -> Lanes {
+    all(if finish.relu { 0.0 } else { f32::NEG_INFINITY })
 }
 
 /// A square window of odd side that moves over images, which are padded by half of it.
@@ -86,7 +79,7 @@ impl Windows {
 }
 
 /// `[pixels, outputs]`. The terms of `panels` go by row, column and channel of the window.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn convolve(images: &Tensor, panels: &Tensor, bias: &Tensor, [side, stride]: [usize; 2], finish: Finish) -> Tensor {
     let (windows, channels) = (Windows::new(images, side, stride), images.size()[3] as usize);
     let (flat, pixels, output) = (images.view(-1), images.flatten(0, 2), windows.blank(bias.numel()));
@@ -95,7 +88,7 @@ pub fn convolve(images: &Tensor, panels: &Tensor, bias: &Tensor, [side, stride]:
     let (most, residual, floor) = (
         (BLOCK_VALUES / (terms + 2 * out.columns) / 6 * 6).clamp(LEAST_PIXELS, 768),
         finish.residual.map(Matrix::of),
-        finish.floor(),
+        floor(finish),
     );
     let gathered = Scratch::new(most, terms);
     for block in blocks(out.rows, most) {
@@ -123,7 +116,7 @@ pub fn convolve(images: &Tensor, panels: &Tensor, bias: &Tensor, [side, stride]:
 }
 
 /// `[pixels, channels]`.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn max_pool(images: &Tensor, side: usize, stride: usize) -> Tensor {
     let (windows, pixels) = (Windows::new(images, side, stride), images.flatten(0, 2));
     let output = windows.blank(images.size()[3] as usize);

@@ -9,16 +9,17 @@ use std::ops::Range;
 use milbench_core::spec::Precision;
 
 use super::{
+    isa,
     lanes::LANES,
     matrix::{Matrix, Scratch, blocks},
     operands::Form,
-    threads,
+    simd, threads,
     tile::{self, Tile, WIDTH, prefetch},
 };
 use crate::ops::{charged, rounds};
 
-/// Values of `b` that are held in the second-level cache.
-const PACKED: usize = 128 << 10;
+/// Values of `b` that are prepared at once.
+const PACKED: usize = isa::CACHED;
 /// The longest run of the summed axis, and the rows of `a` that are prepared at once.
 const DEPTH: usize = 512;
 const STRIP: usize = 96;
@@ -54,13 +55,13 @@ impl<'a> Product<'a> {
         Self { addend, ..self }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn add_to(self, out: Matrix<'a>) {
         self.plus(Some(out)).write(out);
     }
 
     /// `out` and any addend have one layout.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn write(self, out: Matrix<'a>) {
         let Self { a, b, addend, .. } = self;
         assert_eq!((out.rows, out.columns), (a.rows, b.columns));
@@ -94,7 +95,7 @@ impl<'a> Product<'a> {
     }
 
     /// Goes along the bag, if an axis is as long as one, while the next patches are fetched.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn streamed(self, out: Matrix<'a>) {
         let Self { a, b, .. } = self;
         match a.rows.max(a.columns).max(b.columns) {
@@ -115,7 +116,7 @@ impl<'a> Product<'a> {
     }
 
     /// Tiles need the rows of `b` side by side. If they are not, and `a` is small, there are other ways than to turn `b`.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn by_cheapest_way(self, out: Matrix<'a>) {
         let Self { a, b, addend, .. } = self;
         if !(a.is_row_major() && b.t().is_row_major()) {
@@ -143,7 +144,7 @@ impl<'a> Product<'a> {
         }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn by_dots(self, out: Matrix<'a>) {
         const AT_ONCE: usize = 8;
         let Self { a, b, scale, addend, .. } = self;
@@ -163,7 +164,7 @@ impl<'a> Product<'a> {
         }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn by_tiles(self, out: Matrix<'a>) {
         let Self { a, b, form, .. } = self;
         let in_place = form == Form::Float32 && b.is_row_major() && (a.rows <= 48 || b.rows * b.row_step <= PACKED / 4);
@@ -179,7 +180,7 @@ impl<'a> Product<'a> {
     }
 
     /// For a `b` that fits the cache.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn block(self, in_place: bool, out: Matrix<'a>) {
         let Self { a, b, scale, addend, form } = self;
         let depth = a.columns.div_ceil(form.terms());
@@ -223,13 +224,13 @@ mod tests {
     use tch::Kind;
 
     use super::*;
-    use crate::{kernels::matrix::blank, params::Init};
+    use crate::{params::Init, shim::blank};
 
     #[test]
     fn bf16_is_the_exact_product_of_rounded_operands_with_or_without_its_instructions() {
-        if !is_x86_feature_detected!("avx512f") {
+        if !isa::is_present() {
             // Past the test harness, which would hide it.
-            return writeln!(std::io::stderr(), "not run: this processor has no AVX-512, and so no kernels").unwrap();
+            return writeln!(std::io::stderr(), "not run on this processor: {}", module_path!()).unwrap();
         }
         let [a, b] = [[70, 1301], [90, 1301]].map(|shape| Init::Normal(1.0).draw(&shape, Key::new(shape[0] as u64)));
         let [exact_a, exact_b] = [&a, &b].map(|operand| operand.to_kind(Kind::BFloat16).to_kind(Kind::Double));

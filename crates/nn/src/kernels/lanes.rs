@@ -1,113 +1,113 @@
-//! Sixteen floats in a register.
+//! A register of floats.
 
 use std::{
-    arch::x86_64::*,
     f32::consts::LOG2_E,
     ops::{Add, Div, Mul, Sub},
 };
 
-pub const LANES: usize = 16;
+pub use super::isa::LANES;
+use super::{isa, simd};
 
-/// Only functions that enable AVX-512 can make one, so whoever holds one may use those instructions.
+/// Only functions that enable the instruction set can make one, so whoever holds one may use those instructions.
 #[derive(Clone, Copy)]
-pub struct Lanes(pub __m512);
+pub struct Lanes(pub isa::Floats);
 
 macro_rules! operators {
-    ($($operator:ident $method:ident $intrinsic:ident,)*) => {$(
+    ($($operator:ident $method:ident,)*) => {$(
         impl $operator for Lanes {
             type Output = Self;
 
             #[inline(always)]
             fn $method(self, other: Self) -> Self {
                 // SAFETY: see `Lanes`.
-                Self(unsafe { $intrinsic(self.0, other.0) })
+                Self(unsafe { isa::$method(self.0, other.0) })
             }
         }
     )*};
 }
 
 operators! {
-    Add add _mm512_add_ps,
-    Sub sub _mm512_sub_ps,
-    Mul mul _mm512_mul_ps,
-    Div div _mm512_div_ps,
+    Add add,
+    Sub sub,
+    Mul mul,
+    Div div,
 }
 
 #[inline]
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn all(value: f32) -> Lanes {
-    Lanes(_mm512_set1_ps(value))
+    Lanes(isa::all(value))
 }
 
-/// The first `count` lanes, or all.
-#[inline(always)]
-pub fn first(count: usize) -> __mmask16 {
-    ((1u32 << count.min(LANES)) - 1) as u16
+#[inline]
+#[simd]
+pub fn word(value: u32) -> isa::Words {
+    isa::all_words(value as i32)
 }
 
 impl Lanes {
     /// `self·factor + addend`.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn mul_add(self, factor: Self, addend: Self) -> Self {
-        Self(_mm512_fmadd_ps(self.0, factor.0, addend.0))
+        Self(isa::mul_add(self.0, factor.0, addend.0))
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn max(self, other: Self) -> Self {
-        Self(_mm512_max_ps(self.0, other.0))
+        Self(isa::max(self.0, other.0))
     }
 
     /// `self` in the lanes of `mask`, and `other` in the rest.
     #[inline]
-    #[target_feature(enable = "avx512f")]
-    pub fn or_else(self, mask: __mmask16, other: Self) -> Self {
-        Self(_mm512_mask_mov_ps(other.0, mask, self.0))
+    #[simd]
+    pub fn or_else(self, mask: isa::Mask, other: Self) -> Self {
+        Self(isa::choose(mask, other.0, self.0))
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
-    pub fn exceeds(self, other: Self) -> __mmask16 {
-        _mm512_cmp_ps_mask::<_CMP_GT_OQ>(self.0, other.0)
+    #[simd]
+    pub fn exceeds(self, other: Self) -> isa::Mask {
+        isa::exceeds(self.0, other.0)
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn sum(self) -> f32 {
-        _mm512_reduce_add_ps(self.0)
+        isa::sum(self.0)
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn largest(self) -> f32 {
-        _mm512_reduce_max_ps(self.0)
+        isa::largest(self.0)
     }
 
     /// Within 3e-7 of the true value, relatively. Below e⁻⁶⁰ it is 0, which keeps slow subnormals out of products.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn exp(self) -> Self {
         // ln 2 in two parts, the first so short that its multiples are exact.
         const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-        let x = Self(_mm512_min_ps(all(88.0).0, self.0));
-        let power = Self(_mm512_roundscale_ps::<0>((x * all(LOG2_E)).0));
+        let x = Self(isa::min(all(88.0).0, self.0));
+        let power = Self(isa::round((x * all(LOG2_E)).0));
         let rest = power.mul_add(all(-LN_2[1]), power.mul_add(all(-LN_2[0]), x));
         let mut series = all(1.0 / 720.0);
         for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
             series = series.mul_add(rest, all(coefficient));
         }
-        Self(_mm512_maskz_scalef_ps(!all(-60.0).exceeds(x), series.0, power.0))
+        all(0.0).or_else(all(-60.0).exceeds(x), Self(isa::times_power_of_two(series.0, power.0)))
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn sigmoid(self) -> Self {
         all(1.0) / (all(1.0) + (all(0.0) - self).exp())
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn tanh(self) -> Self {
         (self + self).sigmoid().mul_add(all(2.0), all(-1.0))
     }

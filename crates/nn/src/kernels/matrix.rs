@@ -4,18 +4,15 @@ use std::{arch::x86_64::*, marker::PhantomData, ops::Range};
 
 use tch::Tensor;
 
+pub use super::threads::blocks;
 use super::{
+    isa,
     lanes::{LANES, Lanes, all},
-    row::Row,
+    row::{LINE, Row},
+    simd,
 };
 pub use crate::shim::blank;
 use crate::shim::{self, Layout};
-
-/// `0..length` in runs of `size`.
-#[inline(always)]
-pub fn blocks(length: usize, size: usize) -> impl DoubleEndedIterator<Item = Range<usize>> + Clone {
-    (0..length.div_ceil(size)).map(move |block| block * size..length.min((block + 1) * size))
-}
 
 pub fn layout(tensor: &Tensor) -> Layout {
     shim::layout(tensor).expect("kernels take float32 tensors on the CPU")
@@ -114,23 +111,23 @@ impl<'a> Matrix<'a> {
         (0..self.rows).map(move |row| self.row(row))
     }
 
-    /// Sixteen columns of the `N` rows from `row` on. What is outside the matrix is 0.
+    /// A register of columns of the `N` rows from `row` on. What is outside the matrix is 0.
     #[inline(always)]
     #[allow(clippy::needless_range_loop)] // The index is an offset too.
     pub fn column_run<const N: usize>(self, row: isize, column: usize) -> [Lanes; N] {
-        let (columns, start) = (self.row(0).inside(column), self.data.wrapping_add(column));
+        let (columns, start) = (self.row(0).len.saturating_sub(column), self.data.wrapping_add(column));
         // SAFETY: lanes outside the matrix are masked.
         unsafe {
             let mut values = [all(0.0); N];
             let place = |index: usize| start.wrapping_offset((row + index as isize) * self.row_step as isize);
-            if row >= 0 && row as usize + N <= self.rows && columns == u16::MAX {
+            if row >= 0 && row as usize + N <= self.rows && columns >= LANES {
                 for index in 0..N {
-                    values[index] = Lanes(_mm512_loadu_ps(place(index)));
+                    values[index] = Lanes(isa::load(place(index)));
                 }
             } else {
                 for index in 0..N {
                     if ((row + index as isize) as usize) < self.rows {
-                        values[index] = Lanes(_mm512_maskz_loadu_ps(columns, place(index)));
+                        values[index] = Lanes(isa::load_masked(isa::first(columns), place(index)));
                     }
                 }
             }
@@ -140,14 +137,14 @@ impl<'a> Matrix<'a> {
 
     /// The place may be outside the matrix.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn prefetch_at(self, row: usize, column: usize) {
         _mm_prefetch::<_MM_HINT_T1>(self.data.wrapping_add(row * self.row_step + column).cast());
     }
 
     /// A row, for a pass through a matrix that is not in the cache.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn streamed_row(self, row: usize) -> Row<'a> {
         const AHEAD: usize = 1024;
         let row = self.row(row);
@@ -172,14 +169,14 @@ impl<'a> Matrix<'a> {
         unsafe { *self.place(row, column) = value };
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn fill(self, value: f32) -> Self {
         self.each_row().for_each(|row| row.write(|_| all(value)));
         self
     }
 
     /// Adds up the rows, into the one row of `total`.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn add_rows_to(self, total: Matrix) {
         let total = total.row(0);
         for row in (0..self.rows).map(|row| self.streamed_row(row)) {
@@ -188,7 +185,7 @@ impl<'a> Matrix<'a> {
     }
 
     /// Copies from either layout into this row-major matrix.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn copy_from(self, from: Matrix) -> Self {
         assert_eq!((self.rows, self.columns), (from.rows, from.columns));
         if from.is_row_major() {
@@ -215,39 +212,40 @@ impl<'a> Matrix<'a> {
         self
     }
 
-    /// Writes the transpose of at most 16 × 16 values.
+    /// Writes the transpose of at most a register of rows and of columns.
     #[inline(always)]
     fn turn_square(self, to: Matrix) {
-        macro_rules! each_line {
-            ($line:ident => $value:expr) => { each_line!($line => $value; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15) };
-            ($line:ident => $value:expr; $($index:literal)*) => { [$({ let $line: usize = $index; $value }),*] };
-        }
-        // SAFETY: only `copy_from` calls this, and it has AVX-512.
+        // SAFETY: only `copy_from` calls this, and it has the instruction set.
         unsafe {
-            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-            let riffles = [low, _mm512_add_epi32(low, _mm512_set1_epi32(8))];
-            let mut square = each_line!(line => if line < self.rows { self.row(line).get(0).0 } else { all(0.0).0 });
-            // Riffling the two halves four times transposes the square.
-            for _ in 0..4 {
-                square = each_line!(line => _mm512_permutex2var_ps(square[line / 2], riffles[line % 2], square[line / 2 + 8]));
-            }
-            each_line!(line => if line < to.rows { to.row(line).set(0, Lanes(square[line])) });
+            isa::transpose(
+                #[inline(always)]
+                |line| if line < self.rows { self.row(line).get(0).0 } else { all(0.0).0 },
+                #[inline(always)]
+                |line, values| {
+                    if line < to.rows {
+                        to.row(line).set(0, Lanes(values));
+                    }
+                },
+            );
         }
     }
 }
 
+#[repr(C, align(64))]
+struct Line([f32; LINE]);
+
 /// A kernel's own working memory. It has to be written before it is read.
 pub struct Scratch {
-    _memory: Vec<__m512>,
+    _memory: Vec<Line>,
     whole: Matrix<'static>,
 }
 
 impl Scratch {
     pub fn new(rows: usize, columns: usize) -> Self {
         // Long rows take an odd number of cache lines, or a column would fall into a few sets of the cache.
-        let lines = columns.div_ceil(LANES) | usize::from(columns > 4 * LANES);
-        let mut memory = Vec::<__m512>::with_capacity(rows * lines);
-        Self { whole: Matrix::new(memory.as_mut_ptr().cast(), [rows, columns], [lines * LANES, 1]), _memory: memory }
+        let lines = columns.div_ceil(LINE) | usize::from(columns > 4 * LINE);
+        let mut memory = Vec::<Line>::with_capacity(rows * lines);
+        Self { whole: Matrix::new(memory.as_mut_ptr().cast(), [rows, columns], [lines * LINE, 1]), _memory: memory }
     }
 
     #[inline(always)]

@@ -6,6 +6,7 @@ use super::{
     lanes::{Lanes, all},
     matrix::{Matrix, Scratch, blank, by_rows},
     row::Row,
+    simd,
 };
 use crate::{ops::NORM_EPSILON, shim::differentiable};
 
@@ -18,7 +19,7 @@ pub struct Moments {
 
 impl Moments {
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn of(row: Row) -> Self {
         let share = (row.len as f32).recip();
         let mean = row.total(|at| row.get(at)) * share;
@@ -27,7 +28,7 @@ impl Moments {
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn standardise(self, values: Lanes) -> Lanes {
         (values - all(self.mean)) * all(self.factor)
     }
@@ -35,7 +36,7 @@ impl Moments {
 
 /// Turns the gradient of a standardised row into that of the row itself.
 #[inline]
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn unstandardise(gradient: Row, standardised: Row, factor: f32) {
     let share = (gradient.len as f32).recip();
     let (mean, along) = (gradient.total(|at| gradient.get(at)) * share, gradient.dot(standardised) * share);
@@ -44,7 +45,7 @@ pub fn unstandardise(gradient: Row, standardised: Row, factor: f32) {
 
 /// A row of `x + residual`. The sum is made again for the backward pass, which is cheaper than to keep it.
 #[inline]
-#[target_feature(enable = "avx512f")]
+#[simd]
 fn input_row<'a>(x: Matrix<'a>, residual: Option<Matrix>, row: usize, room: Row<'a>) -> Row<'a> {
     let own = x.streamed_row(row);
     let Some(other) = residual.map(|residual| residual.streamed_row(row)) else { return own };
@@ -52,7 +53,7 @@ fn input_row<'a>(x: Matrix<'a>, residual: Option<Matrix>, row: usize, room: Row<
     room
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn layer_norm(x: &Tensor, residual: Option<&Tensor>, gain: &Tensor, bias: &Tensor) -> Tensor {
     let inputs = [Some(x), residual, Some(gain), Some(bias)];
     let ([x, gain, bias], residual) = ([x, gain, bias].map(by_rows), residual.map(by_rows));

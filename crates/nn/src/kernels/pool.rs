@@ -11,7 +11,7 @@ use super::{
     matrix::{Matrix, Scratch, blank, blocks, by_rows},
     norm::{Moments, unstandardise},
     row::Row,
-    threads,
+    simd, threads,
     tile::prefetch,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub trait Scorer: 'static {
     /// Fills in `[means, patches]`.
     ///
     /// # Safety
-    /// The processor has AVX-512.
+    /// The processor has the instruction set.
     unsafe fn score(views: Self::Views<'_>, block: Block, scores: Matrix);
 
     /// Adds to the gradients of the parameters and, if there is one, of the block.
@@ -82,7 +82,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// Calls `visit` with each block's number and rows. If they are to be standardised, `moments` is asked how.
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     fn visit(
         self,
         order: impl Iterator<Item = usize>,
@@ -107,7 +107,7 @@ impl<'a> Blocks<'a> {
 }
 
 /// Turns each group of rows into its shares of each patch.
-#[target_feature(enable = "avx512f")]
+#[simd]
 fn share_out(scores: Matrix, rivals: usize) {
     for group in blocks(scores.rows, rivals).map(|rows| scores.rows_in(&rows)) {
         for at in group.row(0).places() {
@@ -123,7 +123,7 @@ fn share_out(scores: Matrix, rivals: usize) {
     }
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn pool<S: Scorer>(
     bag: &Tensor,
     scorer: S,
@@ -150,7 +150,7 @@ pub fn pool<S: Scorer>(
         blocked.visit(part.clone(), measure, |block, rows| {
             let patches = &blocked.patches(block);
             let weights = weights.columns_in(patches);
-            // SAFETY: this function has AVX-512.
+            // SAFETY: this function has the instruction set.
             unsafe { S::score(views, Block { patches, rows, precision }, weights) };
             share_out(weights.rows_in(&(free..means)), pooling.rivals as usize);
             for (mean, row) in weights.each_row().enumerate() {
@@ -231,7 +231,7 @@ pub fn pool<S: Scorer>(
                     }
                     let of_block = of_bag.map(|of_bag| of_bag.rows_in(patches));
                     of_block.into_iter().for_each(|of_block| weights.t().times(incoming, precision).write(of_block));
-                    // SAFETY: this function has AVX-512.
+                    // SAFETY: this function has the instruction set.
                     unsafe { S::differentiate(views, Block { patches, rows, precision }, of_scores, &sums, of_block) };
                     if let Some(of_block) = of_block.filter(|_| pooling.standardise) {
                         for (row, moments) in moments[patches.clone()].iter().enumerate() {

@@ -5,7 +5,7 @@ use tch::Tensor;
 
 use super::{
     matrix::{Matrix, blank, by_rows, layout},
-    threads,
+    simd, threads,
 };
 use crate::{
     ops::Affine,
@@ -18,7 +18,7 @@ fn operand(tensor: &Tensor) -> Tensor {
     if steps[2] == 1 || (axes > 1 && steps[1] == 1) { tensor.shallow_clone() } else { tensor.contiguous() }
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn linears(x: &Tensor, layers: &[Affine], precision: Precision) -> Vec<Tensor> {
     let mut inputs = vec![Some(x)];
     inputs.extend(layers.iter().flat_map(|&(weight, bias)| [Some(weight), bias]));
@@ -64,7 +64,7 @@ pub fn linears(x: &Tensor, layers: &[Affine], precision: Precision) -> Vec<Tenso
 }
 
 /// `addend + scale·a·b`, for two matrices or two batches of them. The addend has the result's shape.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn matmul(addend: Option<&Tensor>, scale: f64, a: &Tensor, b: &Tensor, precision: Precision) -> Tensor {
     let (inputs, wanted) = ([addend, Some(a), Some(b)], [a, b].map(wants_gradient));
     let (has_addend, a, b) = (addend.is_some(), operand(a), operand(b));

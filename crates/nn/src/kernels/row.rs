@@ -1,8 +1,15 @@
-//! A row of a matrix, sixteen values at a time.
+//! A row of a matrix, a register at a time.
 
 use std::{arch::x86_64::*, marker::PhantomData};
 
-use super::lanes::{LANES, Lanes, all, first};
+use super::{
+    isa,
+    lanes::{LANES, Lanes, all},
+    simd,
+};
+
+/// Values in a line of the cache.
+pub const LINE: usize = 16;
 
 /// Values side by side. Lanes past its end read as 0 and are not written.
 #[derive(Clone, Copy)]
@@ -31,46 +38,45 @@ impl Row<'_> {
         at / LANES < self.len / LANES && at.is_multiple_of(LANES)
     }
 
-    #[inline(always)]
-    pub fn inside(self, at: usize) -> __mmask16 {
-        first(self.len.saturating_sub(at))
+    #[inline]
+    #[simd]
+    fn inside(self, at: usize) -> isa::Mask {
+        isa::first(self.len.saturating_sub(at))
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn get(self, at: usize) -> Lanes {
         let place = self.data.wrapping_add(at);
         // SAFETY: lanes outside the row are masked. A mask is slow, so it is used only there.
-        Lanes(unsafe {
-            if self.is_whole(at) { _mm512_loadu_ps(place) } else { _mm512_maskz_loadu_ps(self.inside(at), place) }
-        })
+        Lanes(unsafe { if self.is_whole(at) { isa::load(place) } else { isa::load_masked(self.inside(at), place) } })
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn set(self, at: usize, values: Lanes) {
         let place = self.data.wrapping_add(at);
         // SAFETY: as in `get`.
         unsafe {
             if self.is_whole(at) {
-                _mm512_storeu_ps(place, values.0)
+                isa::store(place, values.0)
             } else {
-                _mm512_mask_storeu_ps(place, self.inside(at), values.0)
+                isa::store_masked(place, self.inside(at), values.0)
             }
         }
     }
 
     /// Starts to fetch what lies `distance` values after this row. The processor's own prefetching stops at each page.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn prefetch(self, distance: usize) {
-        for at in self.places() {
-            _mm_prefetch::<_MM_HINT_T0>(self.data.wrapping_add(distance + at).cast());
+        for line in 0..self.len.div_ceil(LINE) {
+            _mm_prefetch::<_MM_HINT_T0>(self.data.wrapping_add(distance + line * LINE).cast());
         }
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn write(self, mut values: impl FnMut(usize) -> Lanes) {
         for at in self.places() {
             self.set(at, values(at));
@@ -78,14 +84,14 @@ impl Row<'_> {
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn scale(self, factor: f32) {
         self.write(|at| self.get(at) * all(factor));
     }
 
     /// The sum of `term` over the row's places.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn total(self, mut term: impl FnMut(usize) -> Lanes) -> f32 {
         // Two sums, since each addition has to wait for the last.
         let (mut sum, mut other) = (all(0.0), all(0.0));
@@ -97,7 +103,7 @@ impl Row<'_> {
     }
 
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn dot(self, other: Row) -> f32 {
         self.total(|at| self.get(at) * other.get(at))
     }
@@ -105,7 +111,7 @@ impl Row<'_> {
     /// Its dot products with several rows, whose sums do not have to wait for each other.
     /// What lies `ahead` values after each is fetched meanwhile.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn dots<const N: usize>(self, others: &[Row; N], ahead: usize) -> [f32; N] {
         assert!(others.iter().all(|other| other.len == self.len));
         let (mut sums, mut totals) = ([all(0.0); N], [0.0; N]);
@@ -121,7 +127,7 @@ impl Row<'_> {
 
     /// The largest value, or `least`.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn largest(self, least: f32) -> f32 {
         let mut top = all(least);
         for at in self.places() {
@@ -133,7 +139,7 @@ impl Row<'_> {
 
     /// Replaces each value by `exp(value − shift)`, and gives their sum.
     #[inline]
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     pub fn exponentiate(self, shift: f32) -> f32 {
         self.total(|at| {
             let value = (self.get(at) - all(shift)).exp();

@@ -7,13 +7,14 @@ use super::{
     lanes::all,
     matrix::{Matrix, Scratch, blank, by_rows},
     pool::{Block, Scorer, pool},
+    simd,
 };
 use crate::ops::{Gate, Pooled, Pooling};
 
 /// Probes and their offsets.
 struct Probes([Tensor; 2]);
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn probe_pool(
     bag: &Tensor,
     probes: &Tensor,
@@ -41,7 +42,7 @@ impl Scorer for Probes {
         self.views()[0].rows
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     unsafe fn score([probes, offsets]: Self::Views<'_>, block: Block, scores: Matrix) {
         probes.times(block.rows.t(), block.precision).write(scores);
         for (mean, row) in scores.each_row().enumerate() {
@@ -50,7 +51,7 @@ impl Scorer for Probes {
         }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     unsafe fn differentiate(
         [probes, _]: Self::Views<'_>,
         block: Block,
@@ -67,17 +68,20 @@ impl Scorer for Probes {
 }
 
 struct Gated {
-    /// V over U, their biases, and w.
+    /// V over any U, their biases, and w.
     parameters: [Tensor; 3],
     mask: Option<Tensor>,
     /// Each patch's `tanh(V x)` and `sigmoid(U x)`, if there will be a backward pass.
     kept: Option<Tensor>,
 }
 
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn gated_pool(bag: &Tensor, gate: Gate, mask: Option<&Tensor>, pooling: Pooling, precision: Precision) -> Pooled {
     // As one layer, V and U read each block once.
-    let [weight, bias] = [[gate.v.0, gate.u.0], [gate.v.1, gate.u.1]].map(|both| Tensor::cat(&both, 0));
+    let [weight, bias] = match gate.u {
+        Some(u) => [[gate.v.0, u.0], [gate.v.1, u.1]].map(|both| Tensor::cat(&both, 0)),
+        None => [gate.v.0, gate.v.1].map(Tensor::shallow_clone),
+    };
     let parameters = [&weight, &bias, gate.w];
     let is_trained = parameters.into_iter().chain([bag]).any(crate::shim::wants_gradient);
     let kept = is_trained.then(|| blank(&[Matrix::of(bag).rows, bias.numel()]));
@@ -85,8 +89,9 @@ pub fn gated_pool(bag: &Tensor, gate: Gate, mask: Option<&Tensor>, pooling: Pool
     pool(bag, scorer, &parameters.map(Some), pooling, precision)
 }
 
-fn halves(both: Matrix) -> [Matrix; 2] {
-    [0..both.columns / 2, both.columns / 2..both.columns].map(|half| both.columns_in(&half))
+/// V's columns and U's. Without U the second has none.
+fn halves(both: Matrix, hidden: usize) -> [Matrix; 2] {
+    [0..hidden, hidden..both.columns].map(|half| both.columns_in(&half))
 }
 
 impl Scorer for Gated {
@@ -108,18 +113,20 @@ impl Scorer for Gated {
         self.parameters[1].numel()
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     unsafe fn score(([weight, bias, w], mask, kept): Self::Views<'_>, block: Block, scores: Matrix) {
         let (Block { patches, rows, precision }, w) = (block, w.row(0));
-        let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
+        let scratch = [Scratch::new(rows.rows, weight.rows), Scratch::new(1, rows.rows)];
         let (both, own) = (kept.map_or(scratch[0].all(), |kept| kept.rows_in(patches)), scratch[1].all());
         rows.times(weight.t(), precision).plus(Some(bias.repeated(rows.rows))).write(both);
-        let [tanh, sigmoid] = halves(both);
+        let [tanh, sigmoid] = halves(both, w.len);
         for (patch, (tanh, sigmoid)) in tanh.each_row().zip(sigmoid.each_row()).enumerate() {
             let score = w.total(|at| {
-                let (t, s) = (tanh.get(at).tanh(), sigmoid.get(at).sigmoid());
+                let (t, s) = (tanh.get(at).tanh(), if sigmoid.len > 0 { sigmoid.get(at).sigmoid() } else { all(1.0) });
                 tanh.set(at, t);
-                sigmoid.set(at, s);
+                if sigmoid.len > 0 {
+                    sigmoid.set(at, s);
+                }
                 t * s * w.get(at)
             });
             own.put(0, patch, score);
@@ -130,7 +137,7 @@ impl Scorer for Gated {
         }
     }
 
-    #[target_feature(enable = "avx512f")]
+    #[simd]
     unsafe fn differentiate(
         ([weight, _, w], _, kept): Self::Views<'_>,
         block: Block,
@@ -139,20 +146,22 @@ impl Scorer for Gated {
         of_block: Option<Matrix>,
     ) {
         let (Block { patches, rows, precision }, w, of_w) = (block, w.row(0), sums[2].row(0));
-        let scratch = [Scratch::new(rows.rows, 2 * w.len), Scratch::new(1, rows.rows)];
-        let (of_inputs, of_own) = (halves(scratch[0].all()), scratch[1].all().fill(0.0));
+        let scratch = [Scratch::new(rows.rows, weight.rows), Scratch::new(1, rows.rows)];
+        let (of_inputs, of_own) = (halves(scratch[0].all(), w.len), scratch[1].all().fill(0.0));
         of_scores.add_rows_to(of_own);
         let kept = kept.expect("it was kept");
-        let [tanh, sigmoid] = halves(kept.rows_in(patches));
+        let [tanh, sigmoid] = halves(kept.rows_in(patches), w.len);
         for patch in 0..rows.rows {
             let (of_score, [tanh, sigmoid, of_v, of_u]) =
                 (all(of_own.at(0, patch)), [tanh, sigmoid, of_inputs[0], of_inputs[1]].map(|all| all.row(patch)));
             kept.streamed_row(patches.start + patch);
             of_w.write(|at| {
-                let (t, s) = (tanh.get(at), sigmoid.get(at));
+                let (t, s) = (tanh.get(at), if sigmoid.len > 0 { sigmoid.get(at) } else { all(1.0) });
                 let of_tanh = of_score * w.get(at) * s;
                 of_v.set(at, of_tanh * (all(1.0) - t * t));
-                of_u.set(at, of_tanh * t * (all(1.0) - s));
+                if of_u.len > 0 {
+                    of_u.set(at, of_tanh * t * (all(1.0) - s));
+                }
                 (t * s).mul_add(of_score, of_w.get(at))
             });
         }

@@ -4,8 +4,6 @@ use std::{ops::Range, sync::OnceLock};
 
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
-use super::matrix::blocks;
-
 /// Multiply-adds that are worth waking a thread for. Tests split small work too.
 const LEAST_WORK: usize = if cfg!(test) { 1 << 17 } else { 1 << 24 };
 
@@ -15,6 +13,12 @@ pub fn start(threads: usize) {
     if threads > 1 {
         POOL.get_or_init(|| ThreadPoolBuilder::new().num_threads(threads).build().expect("threads can be started"));
     }
+}
+
+/// `0..length` in runs of `size`.
+#[inline(always)]
+pub fn blocks(length: usize, size: usize) -> impl DoubleEndedIterator<Item = Range<usize>> + Clone {
+    (0..length.div_ceil(size)).map(move |block| block * size..length.min((block + 1) * size))
 }
 
 /// Deals `0..count` to the threads in consecutive parts. `work` is the multiply-adds of all of it.

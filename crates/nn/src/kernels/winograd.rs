@@ -12,14 +12,19 @@ use std::arch::x86_64::*;
 use tch::{Kind, Tensor};
 
 use super::{
-    filters::{Finish, as_panels, multiply},
+    filters::{as_panels, floor, multiply},
+    isa,
     lanes::{LANES, Lanes, all},
     matrix::{Matrix, Scratch, blank, blocks},
+    row::LINE,
+    simd,
 };
+use crate::ops::Finish;
 
 const PLACES: usize = 36;
 
 /// G g Gᵀ of `[outputs, channels, 3, 3]`, as the panels of each place.
+#[simd]
 pub fn transformed_panels(weight: &Tensor) -> Option<Tensor> {
     let g =
         [[6.0, 0.0, 0.0], [-4.0, -4.0, -4.0], [-4.0, 4.0, -4.0], [1.0, 2.0, 4.0], [1.0, -2.0, 4.0], [0.0, 0.0, 24.0]];
@@ -31,7 +36,7 @@ pub fn transformed_panels(weight: &Tensor) -> Option<Tensor> {
 
 /// Bᵀ d.
 #[inline]
-#[target_feature(enable = "avx512f")]
+#[simd]
 fn spread(d: [Lanes; 6]) -> [Lanes; 6] {
     let (even, odd) = (d[2].mul_add(all(-4.0), d[4]), d[1].mul_add(all(-4.0), d[3]));
     let (far_even, far_odd) = (d[4] - d[2], d[3] - d[1]);
@@ -47,7 +52,7 @@ fn spread(d: [Lanes; 6]) -> [Lanes; 6] {
 
 /// Aᵀ m.
 #[inline]
-#[target_feature(enable = "avx512f")]
+#[simd]
 fn gather(m: [Lanes; 6]) -> [Lanes; 4] {
     let (sum, gap, far_sum, far_gap) = (m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]);
     [
@@ -59,7 +64,7 @@ fn gather(m: [Lanes; 6]) -> [Lanes; 4] {
 }
 
 /// `[pixels, outputs]`, for `[images, height, width, channels]` with a padding of 1.
-#[target_feature(enable = "avx512f")]
+#[simd]
 pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Finish) -> Tensor {
     let ([count, height, width, channels], outputs) =
         ([0, 1, 2, 3].map(|axis| images.size()[axis] as usize), bias.numel());
@@ -88,7 +93,7 @@ pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Fin
     );
     let size = squares.div_ceil(squares.div_ceil(most)).next_multiple_of(6);
     // A gap between the places keeps them in different sets of the cache.
-    let [in_step, out_step] = [channels, outputs].map(|width| width + LANES);
+    let [in_step, out_step] = [channels, outputs].map(|width| width + LINE);
     let (inputs, products) = (Scratch::new(size, PLACES * in_step), Scratch::new(size, PLACES * out_step));
     let zeros = Scratch::new(1, channels);
     zeros.all().fill(0.0);
@@ -111,7 +116,7 @@ pub fn convolve_3x3(images: &Tensor, panels: &Tensor, bias: &Tensor, finish: Fin
                     .map(|pixel| (start(out, pixel), residual.map(|all| start(all, pixel))))
             };
             // SAFETY: likewise, with rows of `outputs`.
-            unsafe { gather_square(start(products, line), out_step, bias, std::array::from_fn(to), finish.floor()) };
+            unsafe { gather_square(start(products, line), out_step, bias, std::array::from_fn(to), floor(finish)) };
         }
     }
     output
@@ -125,7 +130,7 @@ fn start(matrix: Matrix, row: usize) -> *mut f32 {
 
 /// # Safety
 /// Each of `from` has `channels` values, and so has `to` after every `step`.
-#[target_feature(enable = "avx512f")]
+#[simd]
 unsafe fn spread_square(from: [*mut f32; PLACES], channels: usize, to: *mut f32, step: usize) {
     for at in (0..channels).step_by(LANES) {
         let mut square = [[all(0.0); 6]; 6];
@@ -138,7 +143,7 @@ unsafe fn spread_square(from: [*mut f32; PLACES], channels: usize, to: *mut f32,
                     _mm_prefetch::<_MM_HINT_T1>(place.wrapping_add(at + 4 * channels).cast());
                 }
                 // SAFETY: the caller's.
-                values[row] = Lanes(unsafe { _mm512_loadu_ps(place.add(at)) });
+                values[row] = Lanes(unsafe { isa::load(place.add(at)) });
             }
             let values = spread(values);
             for row in 0..6 {
@@ -149,7 +154,7 @@ unsafe fn spread_square(from: [*mut f32; PLACES], channels: usize, to: *mut f32,
             let values = spread(square[row]);
             for column in 0..6 {
                 // SAFETY: the caller's.
-                unsafe { _mm512_storeu_ps(to.add((6 * row + column) * step + at), values[column].0) };
+                unsafe { isa::store(to.add((6 * row + column) * step + at), values[column].0) };
             }
         }
     }
@@ -160,7 +165,7 @@ type Target = Option<(*mut f32, Option<*mut f32>)>;
 
 /// # Safety
 /// `from` has as many values as `bias` after every `step`, and so has each pointer of `to`.
-#[target_feature(enable = "avx512f")]
+#[simd]
 unsafe fn gather_square(from: *mut f32, step: usize, bias: Matrix, to: [Target; 16], floor: Lanes) {
     for at in (0..bias.columns).step_by(LANES) {
         let (mut square, bias) = ([[all(0.0); 6]; 4], bias.row(0).get(at));
@@ -168,7 +173,7 @@ unsafe fn gather_square(from: *mut f32, step: usize, bias: Matrix, to: [Target; 
             let mut values = [all(0.0); 6];
             for row in 0..6 {
                 // SAFETY: the caller's.
-                values[row] = Lanes(unsafe { _mm512_loadu_ps(from.add((6 * row + column) * step + at)) });
+                values[row] = Lanes(unsafe { isa::load(from.add((6 * row + column) * step + at)) });
             }
             let values = gather(values);
             for row in 0..4 {
@@ -181,12 +186,9 @@ unsafe fn gather_square(from: *mut f32, step: usize, bias: Matrix, to: [Target; 
                 let Some((out, residual)) = to[4 * row + column] else { continue };
                 // SAFETY: the caller's.
                 unsafe {
-                    let addend = if let Some(residual) = residual {
-                        bias + Lanes(_mm512_loadu_ps(residual.add(at)))
-                    } else {
-                        bias
-                    };
-                    _mm512_storeu_ps(out.add(at), floor.max(values[column] + addend).0);
+                    let addend =
+                        if let Some(residual) = residual { bias + Lanes(isa::load(residual.add(at))) } else { bias };
+                    isa::store(out.add(at), floor.max(values[column] + addend).0);
                 }
             }
         }

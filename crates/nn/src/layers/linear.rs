@@ -42,6 +42,17 @@ impl Linear {
         ops::linears(x, layers.map(|layer| (&layer.weight, layer.bias.as_ref())))
     }
 
+    /// Each layer on its own row of `[bags·layers, inputs]`: `[bags, layers·outputs]`.
+    pub fn by_branch(layers: &[Self], rows: &Tensor) -> Tensor {
+        let branches = rows.unflatten(0, [-1, layers.len() as i64]).unbind(1);
+        Tensor::cat(&Vec::from_iter(layers.iter().zip(&branches).map(|(layer, rows)| layer.forward(rows))), 1)
+    }
+
+    /// The weight and the bias of a layer that has one.
+    pub fn biased(&self) -> (&Tensor, &Tensor) {
+        (&self.weight, self.bias.as_ref().expect("it has a bias"))
+    }
+
     /// `x ↦ self(first(x))`, multiplied out. That pays when x has more rows than columns.
     pub fn after(&self, first: &Self) -> Self {
         let bias = first.bias.as_ref().map(|bias| self.forward(bias)).or_else(|| self.clone().bias);

@@ -17,15 +17,16 @@ impl PatchClassifier {
         logits
     }
 
-    /// Each class's top patch, `[classes, dim]`, and its logit for that class, `[classes]`.
+    /// Each class's top patch, `[classes, dim]`, and its logit for that class, `[bags, classes]`.
     pub fn top(&self, bag: &Bag) -> (Tensor, Tensor) {
         // Scoring the top patches a second time spares the backward pass all the others.
         let best = {
             let _no_grad = tch::no_grad_guard();
-            ops::top_rows(&self.logits(bag))
+            let logits = self.logits(bag);
+            ops::top_rows(&logits.unflatten(0, [bag.count(), -1]).transpose(0, 1).flatten(1, 2))
         };
         let patches = bag.select(&best);
-        let logits = self.0.forward(&patches).diagonal(0, 0, 1);
+        let logits = self.0.forward(&patches).unflatten(0, [bag.count(), -1]).diagonal(0, 1, 2);
         (patches, logits)
     }
 

@@ -71,7 +71,8 @@ impl Dsmil {
         let (critical, critical_logits) = self.patches.top(&bag);
         let queries = self.q.forward(&critical) / (self.q.outputs() as f64).sqrt();
         let probes = bag.fold(&Linear { weight: ops::matmul(&queries, &self.q.weight), bias: None }).weight;
-        let pooled = ops::probe_pool(bag.rows(), &probes, None, Pooling::plain(classes));
+        let pooled =
+            ops::probe_pool(bag.rows(), &probes, None, Pooling { bags: bag.count(), ..Pooling::plain(classes) });
         (pooled.weights, Summary(vec![bag.stemmed(&pooled.rows), critical_logits]))
     }
 }
@@ -82,11 +83,13 @@ impl MilModel for Dsmil {
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
-        ops::linear(&self.v.forward(&summary.0[0]).view(-1), &self.fcc_weight.flatten(1, 2), Some(&self.fcc_bias))
+        let weight = self.fcc_weight.flatten(1, 2);
+        ops::linear(&self.v.forward(&summary.0[0]).view([-1, ops::width(&weight)]), &weight, Some(&self.fcc_bias))
+            .view(-1)
     }
 
     fn loss(&self, summary: &Summary, logits: &Tensor, target: &Target) -> Tensor {
-        target.loss(&Tensor::stack(&[logits, &summary.0[1]], 0))
+        target.loss(&Tensor::stack(&[&logits.view_as(&summary.0[1]), &summary.0[1]], 1).flatten(0, 1))
     }
 
     /// The predicted class's row of A.
@@ -95,6 +98,10 @@ impl MilModel for Dsmil {
         let logits = self.classify(&summary, pass);
         let scores = attention.index_select(0, &logits.argmax(0, true)).view(-1);
         (logits, scores)
+    }
+
+    fn takes_stacks(&self) -> bool {
+        true
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -75,7 +75,7 @@ impl ModelConfig for Config {
         let reduce = self.reduce.map(|width| Linear::without_bias(&scope.sub("dim_reduction.fc1"), dim, width.dim()));
         let dim = reduce.as_ref().map_or(dim, Linear::outputs);
         let tier = |scope: &Scope| Tier {
-            attention: GatedAttention::new(&scope.sub("attention"), dim, self.hidden.dim(), "attention_weights"),
+            attention: GatedAttention::new(&scope.sub("attention"), dim, self.hidden.dim(), ("attention_weights", 1)),
             classifier: Linear::new(&scope.sub("classifier.fc"), dim, outputs),
         };
         Box::new(Dtfd { config: *self, reduce, first: tier(scope), second: tier(&scope.sub("att_classifier")) })
@@ -95,8 +95,8 @@ struct Dtfd {
 }
 
 impl Dtfd {
-    fn reduced<'a>(&self, bag: &Bag<'a>) -> Option<Bag<'a>> {
-        self.reduce.as_ref().map(|layer| Bag::from(&layer.forward(&bag.features()).relu_()))
+    fn reduced<'a>(&self, bag: &Bag<'a>, pass: &mut Pass) -> Option<Bag<'a>> {
+        self.reduce.as_ref().map(|layer| bag.rectified(layer, 0.0, pass))
     }
 
     fn pseudo_bags(&self, patches: i64) -> i64 {
@@ -108,11 +108,12 @@ impl Dtfd {
         let patches = bag.patches();
         let groups = self.pseudo_bags(patches);
         let sizes = (0..groups).map(|group| (group, patches / groups + i64::from(group < patches % groups)));
-        let mut mask = vec![f32::NEG_INFINITY; (groups * patches) as usize];
-        for (group, patch) in sizes.flat_map(|(group, size)| (0..size).map(move |_| group)).zip(pass.shuffle(patches)) {
-            mask[(group * patches + patch) as usize] = 0.0;
+        let mut masks = vec![f32::NEG_INFINITY; (bag.count() * groups * patches) as usize];
+        for mask in masks.chunks_mut((groups * patches) as usize) {
+            let places = sizes.clone().flat_map(|(group, size)| (0..size).map(move |_| group));
+            places.zip(pass.shuffle(patches)).for_each(|(group, patch)| mask[(group * patches + patch) as usize] = 0.0);
         }
-        ops::upload(&mask, bag.rows().device()).view([groups, patches])
+        ops::upload(&masks, bag.rows().device()).view([-1, patches])
     }
 
     /// Each pseudo-bag's most and least positive patch, in turn: `[2G, dim]`.
@@ -120,46 +121,51 @@ impl Dtfd {
         let _no_grad = tch::no_grad_guard();
         let unbiased = Linear { bias: None, ..self.first.classifier.clone() };
         let [logits] = bag.for_outputs(unbiased.outputs()).project([&unbiased]);
-        let logits = logits.tr().contiguous() * attention.sum_dim_intlist(0, false, None);
+        let [logits, attention, mask] = [&ops::by_bag(&logits.tr(), bag.count()).contiguous(), attention, mask]
+            .map(|rows| rows.unflatten(0, [bag.count(), -1]));
+        let logits = logits * attention.sum_dim_intlist(1, true, None);
         // Log-odds rank as the probability does, and do not round to one value when attention is thin.
-        let others = logits.slice(0, 0, -1, 1).logsumexp(0, false);
-        let log_odds = logits.select(0, -1) - others;
-        let ends = [(mask + &log_odds).argmax(1, false), (mask - &log_odds).argmax(1, false)];
-        bag.select(&Tensor::stack(&ends, 1).view(-1))
+        let log_odds = logits.narrow(1, -1, 1) - logits.slice(1, 0, -1, 1).logsumexp(1, true);
+        bag.select(&Tensor::stack(&[(&mask + &log_odds).argmax(2, false), (&mask - &log_odds).argmax(2, false)], 2))
     }
 
-    /// The summary is the distilled rows, and the pseudo-bags' features f.
+    /// The summary is the distilled rows, and the pseudo-bags' features f as `[bags, G, dim]`.
     fn distil(&self, bag: &Bag, mask: &Tensor, Pooled { rows: features, weights }: Pooled) -> Summary {
         let distilled = match self.config.distill {
             Distill::Afs => features.detach(),
             Distill::MaxMinS => self.extremes(bag, &weights, mask),
         };
-        Summary(vec![distilled, features])
+        Summary(vec![distilled, features.unflatten(0, [bag.count(), -1])])
     }
 }
 
 impl MilModel for Dtfd {
     fn encode(&self, bag: &Bag, pass: &mut Pass) -> Summary {
-        let (reduced, mask) = (self.reduced(bag), self.deal(bag, pass));
+        let (reduced, mask) = (self.reduced(bag, pass), self.deal(bag, pass));
         let bag = reduced.as_ref().unwrap_or(bag);
         self.distil(bag, &mask, self.first.attention.pool(bag, Some(&mask)))
     }
 
     fn classify(&self, summary: &Summary, _: &mut Pass) -> Tensor {
-        self.second.classifier.forward(&self.second.attention.pool(&Bag::from(&summary.0[0]), None).rows).view(-1)
+        let distilled = Bag::stack(&summary.0[0], ops::rows(&summary.0[1]));
+        self.second.classifier.forward(&self.second.attention.pool(&distilled, None).rows).view(-1)
     }
 
     fn loss(&self, summary: &Summary, logits: &Tensor, target: &Target) -> Tensor {
-        target.loss(&self.first.classifier.forward(&summary.0[1])) + target.loss(logits)
+        target.loss(&self.first.classifier.forward(&summary.0[1].flatten(0, 1))) + target.loss(logits)
     }
 
     /// Tier 1's attention over the whole bag, which is pooled as one more pseudo-bag.
     fn explain(&self, bag: &Bag, pass: &mut Pass) -> (Tensor, Tensor) {
-        let (reduced, mask) = (self.reduced(bag), self.deal(bag, pass));
+        let (reduced, mask) = (self.reduced(bag, pass), self.deal(bag, pass));
         let (bag, groups) = (reduced.as_ref().unwrap_or(bag), ops::rows(&mask));
         let Pooled { rows, weights } = self.first.attention.pool(bag, Some(&mask.constant_pad_nd([0, 0, 0, 1])));
         let pooled = Pooled { rows: rows.narrow(0, 0, groups), weights: weights.narrow(0, 0, groups) };
         (self.classify(&self.distil(bag, &mask, pooled), pass), weights.get(groups))
+    }
+
+    fn takes_stacks(&self) -> bool {
+        true
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -115,7 +115,7 @@ impl Unit {
     fn attend(&self, queries: &Bag, context: &Bag) -> (Tensor, [Tensor; 2]) {
         let [in_q, in_k, in_v] = self.in_proj.split();
         // With many rows it is cheaper to multiply each pair of layers out first.
-        let [k, v] = if context.patches() > 2 * self.fc_k.inputs() {
+        let [k, v] = if ops::rows(context.rows()) > 2 * self.fc_k.inputs() {
             context.project([&in_k.after(&self.fc_k), &in_v.after(&self.fc_v)])
         } else {
             let [k, v] = context.project([&self.fc_k, &self.fc_v]);
@@ -129,13 +129,16 @@ impl Unit {
             None => (self.fc_q.forward(&queries.features()), None),
         };
         let q = in_q.forward(&residual);
-        let out = self.ln0.of_sum(&residual, &self.out_proj.forward(&ops::attention([&q, &k, &v], self.heads, 0)));
+        let out = self.ln0.of_sum(
+            &residual,
+            &self.out_proj.forward(&ops::attention_by_bag([&q, &k, &v], self.heads, context.count())),
+        );
         let out = self.ln1.of_sum(&out, &self.fc_o.forward(&out).relu_());
         (gate.iter().fold(out, |out, gate| ops::silu_gate(&out, gate)), [q, k])
     }
 
     fn forward(&self, queries: &Bag, context: &Bag) -> Bag<'static> {
-        Bag::from(&self.attend(queries, context).0)
+        Bag::stack(&self.attend(queries, context).0, context.count())
     }
 
     fn macs(&self, queries: i64, context: i64) -> i64 {
@@ -169,9 +172,9 @@ impl Ilra {
     fn pooled(&self, bag: &Bag) -> (Tensor, [Tensor; 2]) {
         // The first block reads the bag through four layers.
         let patches = self.blocks.iter().fold(bag.for_outputs(4 * self.classifier.inputs()), |x, block| {
-            block.up.forward(&x, &block.down.forward(&Bag::from(&block.latent.squeeze_dim(0)), &x))
+            block.up.forward(&x, &block.down.forward(&x.for_each(&block.latent.squeeze_dim(0)), &x))
         });
-        self.pool.attend(&Bag::from(&self.seed.squeeze_dim(0)), &patches)
+        self.pool.attend(&bag.for_each(&self.seed.squeeze_dim(0)), &patches)
     }
 }
 
@@ -189,6 +192,10 @@ impl MilModel for Ilra {
         let (pooled, [q, k]) = self.pooled(bag);
         let scores = ops::attention_weights(&q, &k, self.pool.heads).mean_dim(0, false, None).view(-1);
         (self.classify(&Summary(vec![pooled]), pass), scores)
+    }
+
+    fn takes_stacks(&self) -> bool {
+        true
     }
 
     fn macs(&self, patches: i64) -> i64 {

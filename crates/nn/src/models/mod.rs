@@ -24,6 +24,9 @@ registry! {
     ilra,
     dtfd,
     slot_mil,
+    clam,
+    acmil,
+    top_instance,
     torchscript,
 }
 

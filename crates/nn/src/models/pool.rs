@@ -64,6 +64,10 @@ impl<const POOLING: bool> MilModel for Pool<POOLING> {
         false
     }
 
+    fn takes_stacks(&self) -> bool {
+        true
+    }
+
     fn macs(&self, _patches: i64) -> i64 {
         self.classifier.macs(1)
     }

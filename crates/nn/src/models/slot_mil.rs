@@ -154,13 +154,14 @@ impl SlotMil {
             Normalize::Hybrid => means / 2,
             Normalize::Slots => means,
         };
-        let pooling = Pooling { means, rival_means, rivals: slots, standardise: true };
+        let pooling = Pooling { bags: bag.count(), means, rival_means, rivals: slots, standardise: true };
         let Pooled { rows, weights: attention } = ops::probe_pool(&bag.features(), &probes, Some(&offsets), pooling);
         let pooled = norm_kv.bias.addcmul(&rows, &norm_kv.gain);
         // Wv_h times the transposed rows, so that the weight's gradient comes out in the weight's own layout.
-        let by_head = |x: &Tensor| x.view([self.heads, -1, v.inputs()]);
-        let values = ops::matmul(&by_head(&v.weight), &by_head(&pooled).transpose(1, 2)).flatten(0, 1).tr();
-        let z = queries + values + v.bias.as_ref().expect("v has a bias");
+        let by_head = pooled.view([-1, self.heads, slots, v.inputs()]).transpose(0, 1).flatten(1, 2);
+        let values =
+            ops::matmul(&v.weight.view([self.heads, -1, v.inputs()]), &by_head.transpose(1, 2)).flatten(0, 1).tr();
+        let z = bag.for_each(&queries).rows() + values + v.bias.as_ref().expect("v has a bias");
         let update = self.ff.forward(&self.norm_ff.forward(&z)).relu_();
         (Summary(vec![z + update]), attention)
     }
@@ -179,7 +180,8 @@ impl MilModel for SlotMil {
             [ops::matmul(&self.head.queries(), &k.weight) / (k.outputs() as f64).sqrt()]
         });
         let slots = norm_kv.forward(&summary.0[0]);
-        ops::matmul(&ops::linear(&probes, &slots, None).softmax(1, None), &v.forward(&slots)).view(-1)
+        let scores = ops::by_bag(&ops::linear(&probes, &slots, None), ops::rows(&slots) / self.pool.points());
+        ops::weighted_means(&scores.softmax(1, None), &v.forward(&slots)).view(-1)
     }
 
     /// A, averaged over heads and slots.
@@ -190,6 +192,10 @@ impl MilModel for SlotMil {
 
     fn slot_scores(&self, bag: &Bag, pass: &mut Pass) -> Option<Tensor> {
         Some(self.slots(bag, pass).1.unflatten(0, [self.heads, -1]).mean_dim(0, false, None))
+    }
+
+    fn takes_stacks(&self) -> bool {
+        true
     }
 
     fn macs(&self, patches: i64) -> i64 {

@@ -6,7 +6,7 @@
 //! reset_parameters()   optional: new initial weights
 //! ```
 
-use std::{ffi::CStr, fs, path::PathBuf, sync::Mutex};
+use std::{ffi::CStr, fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use milbench_core::{
@@ -14,6 +14,7 @@ use milbench_core::{
     random::Key,
     spec::{Fault, Settings},
 };
+use rand::RngExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::{Device, Kind, Tensor};
@@ -22,14 +23,12 @@ use super::Entry;
 use crate::{
     bag::Bag,
     model::{MilModel, ModelConfig, Pass, Summary},
+    ops,
     params::{Init, Scope},
     shim::Script,
 };
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
-
-/// libtorch has one generator for the whole process, so a call holds this from its seeding to its end.
-static GENERATOR: Mutex<()> = Mutex::new(());
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -104,8 +103,7 @@ struct Module {
 impl Module {
     /// The input is copied: it may be a read-only mapping, and the module may change it in place.
     fn call(&self, method: &CStr, input: Option<&Tensor>, pass: &mut Pass) -> Result<[Option<Tensor>; 2]> {
-        let (input, _generator) = (input.map(Tensor::copy), GENERATOR.lock());
-        tch::manual_seed(pass.seed());
+        let (input, _generator) = (input.map(Tensor::copy), ops::seeded(pass.rng().random()));
         self.script
             .call(method, pass.is_training(), input.as_ref())
             .with_context(|| format!("its `{}` fails", method.to_string_lossy()))

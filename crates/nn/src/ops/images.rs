@@ -2,7 +2,15 @@
 
 use tch::Tensor;
 
-use crate::kernels::{self, Finish, kernel};
+use crate::kernels::kernel;
+
+/// What follows a convolution's bias.
+#[derive(Clone, Copy)]
+pub struct Finish<'a> {
+    /// `[pixels, outputs]`.
+    pub residual: Option<&'a Tensor>,
+    pub relu: bool,
+}
 
 /// A square convolution of odd side, padded by half of it.
 pub struct Filter {
@@ -23,9 +31,9 @@ impl Filter {
     pub fn new(weight: &Tensor, bias: Tensor, stride: i64) -> Self {
         let (side, by_pixel) = (weight.size()[2], weight.permute([0, 2, 3, 1]).contiguous());
         let winograd =
-            || ([side, stride] == [3, 1]).then(|| kernels::transformed_panels(weight))?.map(Weights::Winograd);
-        let panels = || kernels::as_panels(&by_pixel.flatten(1, 3).tr()).map(Weights::Panels);
-        let prepared = kernels::suit(&bias).then(|| winograd().or_else(panels)).flatten();
+            || ([side, stride] == [3, 1]).then(|| kernel!(&bias, transformed_panels(weight)))??.map(Weights::Winograd);
+        let panels = || kernel!(&bias, as_panels(&by_pixel.flatten(1, 3).tr()))?.map(Weights::Panels);
+        let prepared = winograd().or_else(panels);
         Self { weights: prepared.unwrap_or_else(|| Weights::Plain(channels_first(&by_pixel))), bias, side, stride }
     }
 

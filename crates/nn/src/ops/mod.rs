@@ -9,18 +9,23 @@ mod images;
 mod pool;
 mod precision;
 mod products;
+mod random;
 mod rows;
+mod stacks;
 #[cfg(test)]
 mod tests;
 
 pub use attention::{attention, attention_weights, blended_attention, merge_heads, split_heads};
 pub(crate) use counting::charged;
 pub use counting::{NORM_MACS, count_macs};
-pub use images::{Filter, channels_first, max_pool};
+pub use images::{Filter, Finish, channels_first, max_pool};
 pub use pool::{Gate, LEAST_SHARE, Pooled, Pooling, gated_pool, probe_pool};
 pub use precision::{in_precision, precision, rounds};
 pub use products::{Affine, add_matmul, depthwise_conv, linear, linears, matmul};
-pub use rows::{NORM_EPSILON, dropout, group_means, layer_norm, silu_gate, top_rows};
+pub(crate) use random::seeded;
+pub use random::{blend_rows, dropout, relu, tanh_gate};
+pub use rows::{NORM_EPSILON, group_means, layer_norm, silu_gate, top_rows};
+pub use stacks::{attention_by_bag, by_bag, weighted_means};
 use tch::{Device, Tensor, kind::Element};
 
 pub fn rows(x: &Tensor) -> i64 {

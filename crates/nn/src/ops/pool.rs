@@ -2,7 +2,9 @@
 
 use tch::Tensor;
 
-use super::{NORM_EPSILON, NORM_MACS, counting::charged, linear, linears, matmul, precision, rows, width};
+use super::{
+    NORM_EPSILON, NORM_MACS, by_bag, counting::charged, linear, linears, matmul, precision, rows, weighted_means, width,
+};
 use crate::kernels::kernel;
 
 /// Added to each rival's share of a patch, so that no mean is without weight.
@@ -17,6 +19,8 @@ pub struct Pooled {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Pooling {
+    /// Above 1 the bag is a stack of so many, and each has its own means.
+    pub bags: i64,
     pub means: i64,
     /// The last of them take their softmax over groups of `rivals` means, and are then rescaled to sum to 1.
     pub rival_means: i64,
@@ -28,7 +32,7 @@ pub struct Pooling {
 impl Pooling {
     /// Of the patches as they are, with every softmax over them.
     pub fn plain(means: i64) -> Self {
-        Self { means, rival_means: 0, rivals: 1, standardise: false }
+        Self { bags: 1, means, rival_means: 0, rivals: 1, standardise: false }
     }
 
     fn macs(self, bag: &Tensor) -> i64 {
@@ -41,30 +45,40 @@ impl Pooling {
         let bag = standardised.as_ref().unwrap_or(bag);
         let scores = scores(bag);
         let shared_out = |scores: &Tensor| {
-            let shares = scores.view([-1, self.rivals, rows(bag)]).softmax(1, None).flatten(0, 1) + LEAST_SHARE;
+            let shares = scores.view([-1, self.rivals, width(scores)]).softmax(1, None).flatten(0, 1) + LEAST_SHARE;
             &shares * shares.sum_dim_intlist(1, true, None).reciprocal()
         };
         let weights = match [self.means - self.rival_means, self.rival_means] {
             [_, 0] => scores.softmax(1, None),
             [0, _] => shared_out(&scores),
             sizes => {
-                let parts = scores.split_with_sizes(sizes, 0);
-                Tensor::cat(&[parts[0].softmax(1, None), shared_out(&parts[1])], 0)
+                let parts = scores.unflatten(0, [self.bags, -1]).split_with_sizes(sizes, 1);
+                Tensor::cat(&[parts[0].softmax(2, None), shared_out(&parts[1].flatten(0, 1)).view_as(&parts[1])], 1)
+                    .flatten(0, 1)
             }
         };
-        Pooled { rows: matmul(&weights, bag), weights: weights.detach() }
+        Pooled { rows: weighted_means(&weights, bag), weights: weights.detach() }
     }
 }
 
-/// A patch x scores `probe·x + offset` for each mean.
+/// A patch x scores `probe·x + offset` for each mean. In a stack, each bag may have probes of its own.
 pub fn probe_pool(bag: &Tensor, probes: &Tensor, offsets: Option<&Tensor>, pooling: Pooling) -> Pooled {
     let scores = |bag: &Tensor| {
-        offsets.into_iter().fold(linear(probes, bag, None), |scores, offsets| scores + offsets.unsqueeze(1))
+        if rows(probes) > pooling.means {
+            assert!(offsets.is_none());
+            let [probes, bags] = [probes, bag].map(|stack| stack.unflatten(0, [pooling.bags, -1]));
+            return matmul(&probes, &bags.transpose(1, 2)).flatten(0, 1);
+        }
+        let scores =
+            offsets.into_iter().fold(linear(probes, bag, None), |scores, offsets| scores + offsets.unsqueeze(1));
+        by_bag(&scores, pooling.bags)
     };
     charged(
-        || pooling.macs(bag) + rows(bag) * probes.numel() as i64,
+        || pooling.macs(bag) + pooling.means * bag.numel() as i64,
         || {
-            kernel!(bag, probe_pool(bag, probes, offsets, pooling, precision()))
+            (pooling.bags == 1)
+                .then(|| kernel!(bag, probe_pool(bag, probes, offsets, pooling, precision())))
+                .flatten()
                 .unwrap_or_else(|| pooling.in_libtorch(bag, scores))
         },
     )
@@ -74,22 +88,34 @@ pub fn probe_pool(bag: &Tensor, probes: &Tensor, offsets: Option<&Tensor>, pooli
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {
     pub v: (&'a Tensor, &'a Tensor),
-    pub u: (&'a Tensor, &'a Tensor),
+    pub u: Option<(&'a Tensor, &'a Tensor)>,
     pub w: &'a Tensor,
 }
 
-/// A patch x scores `w·(tanh(V x) ⊙ sigmoid(U x))`. There is one mean, or one for each row of `mask`, which is
+/// A patch x scores `w·(tanh(V x) ⊙ sigmoid(U x))`, or without U `w·tanh(V x)`. Each of the `bags` has one mean, or one for each row of `mask`, which is
 /// added to the scores.
-pub fn gated_pool(bag: &Tensor, gate: Gate, mask: Option<&Tensor>) -> Pooled {
-    let pooling = Pooling::plain(mask.map_or(1, rows));
+pub fn gated_pool(bag: &Tensor, gate: Gate, mask: Option<&Tensor>, bags: i64) -> Pooled {
+    let pooling = Pooling { bags, ..Pooling::plain(mask.map_or(1, |mask| rows(mask) / bags)) };
     let scores = |bag: &Tensor| {
-        let [mut v, mut u] = linears(bag, [gate.v, gate.u].map(|(weight, bias)| (weight, Some(bias))));
-        mask.into_iter().fold(linear(gate.w, &(v.tanh_() * u.sigmoid_()), None), |scores, mask| mask + scores)
+        let hidden = match gate.u {
+            Some(u) => {
+                let [mut v, mut u] = linears(bag, [gate.v, u].map(|(weight, bias)| (weight, Some(bias))));
+                v.tanh_() * u.sigmoid_()
+            }
+            None => linear(bag, gate.v.0, Some(gate.v.1)).tanh_(),
+        };
+        let scores = linear(gate.w, &hidden, None).view([bags, 1, -1]);
+        mask.into_iter().fold(scores, |scores, mask| mask.unflatten(0, [bags, -1]) + scores).flatten(0, 1)
     };
     charged(
-        || pooling.macs(bag) + rows(bag) * (2 * gate.v.0.numel() + gate.w.numel()) as i64,
         || {
-            kernel!(bag, gated_pool(bag, gate, mask, pooling, precision()))
+            pooling.macs(bag)
+                + rows(bag) * (gate.v.0.numel() + gate.u.map_or(0, |u| u.0.numel()) + gate.w.numel()) as i64
+        },
+        || {
+            (bags == 1)
+                .then(|| kernel!(bag, gated_pool(bag, gate, mask, pooling, precision())))
+                .flatten()
                 .unwrap_or_else(|| pooling.in_libtorch(bag, scores))
         },
     )

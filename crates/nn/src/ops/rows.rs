@@ -1,9 +1,5 @@
 //! Operations on the rows of a matrix.
 
-use std::sync::Mutex;
-
-use milbench_core::random::Rng;
-use rand::RngExt;
 use tch::Tensor;
 
 use super::{NORM_MACS, counting::charged, width};
@@ -11,7 +7,7 @@ use crate::kernels::kernel;
 
 pub const NORM_EPSILON: f64 = 1e-5;
 
-fn plus(x: &Tensor, residual: Option<&Tensor>) -> Tensor {
+pub fn plus(x: &Tensor, residual: Option<&Tensor>) -> Tensor {
     residual.map_or_else(|| x.shallow_clone(), |residual| x + residual)
 }
 
@@ -31,20 +27,6 @@ pub fn layer_norm(x: &Tensor, residual: Option<&Tensor>, gain: &Tensor, bias: &T
 /// `x ⊙ SiLU(gate)`.
 pub fn silu_gate(x: &Tensor, gate: &Tensor) -> Tensor {
     kernel!(x, silu_gate(x, gate)).unwrap_or_else(|| x * gate.silu())
-}
-
-/// `dropout(x) + residual`. The mask follows from `rng` alone, although libtorch has one generator for the whole process.
-pub fn dropout(x: &Tensor, rate: f64, residual: Option<&Tensor>, rng: &mut Rng) -> Tensor {
-    static GENERATOR: Mutex<()> = Mutex::new(());
-    if rate == 0.0 {
-        return plus(x, residual);
-    }
-    let keys: [u32; 2] = rng.random();
-    kernel!(x, dropout(x, rate, residual, keys)).unwrap_or_else(|| {
-        let _alone = GENERATOR.lock();
-        tch::manual_seed(keys[0].into());
-        plus(&x.dropout(rate, true), residual)
-    })
 }
 
 /// The means of equal groups of consecutive rows, as if `blank_rows` rows of zeros came first.

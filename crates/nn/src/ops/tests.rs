@@ -95,7 +95,7 @@ fn pooling_by_probes_across_blocks_and_with_rivals() {
         [[1, 20, 2, 0, 1], [1000, 70, 2, 0, 1], [900, 512, 32, 16, 4], [400, 33, 15, 15, 5], [30, 192, 128, 64, 16]];
     for (index, [patches, dim, means, rival_means, rivals]) in cases.into_iter().enumerate() {
         for standardise in [false, true] {
-            let pooling = Pooling { means, rival_means, rivals, standardise };
+            let pooling = Pooling { bags: 1, means, rival_means, rivals, standardise };
             check(&[&[patches, dim], &[means, dim], &[means]], index, |x| {
                 both(probe_pool(&x[0], &(&x[1] / (dim as f64).sqrt()), Some(&x[2]), pooling))
             });
@@ -115,7 +115,11 @@ fn gated_pooling_with_groups_that_miss_whole_blocks() {
             });
             let [v, u, w] =
                 [(&x[1], dim), (&x[2], dim), (&x[5], hidden)].map(|(weight, inputs)| weight / (inputs as f64).sqrt());
-            both(gated_pool(&x[0], Gate { v: (&v, &x[3]), u: (&u, &x[4]), w: &w }, mask.as_ref()))
+            both(gated_pool(&x[0], Gate { v: (&v, &x[3]), u: Some((&u, &x[4])), w: &w }, mask.as_ref(), 1))
+        });
+        check(&[&[patches, dim], &layer, &[hidden], &[1, hidden]], 0, |x| {
+            let [v, w] = [(&x[1], dim), (&x[3], hidden)].map(|(weight, inputs)| weight / (inputs as f64).sqrt());
+            both(gated_pool(&x[0], Gate { v: (&v, &x[2]), u: None, w: &w }, None, 1))
         });
     }
 }
@@ -149,6 +153,7 @@ fn operations_on_rows() {
         check(&[shape, width, width], layout, |x| layer_norm(&(&x[0] + 20.0), None, &x[1], &x[2]));
         check(&[shape, shape, width, width], layout, |x| layer_norm(&x[0], Some(&x[1]), &x[2], &x[3]));
         check(&[shape, shape], layout, |x| silu_gate(&x[0], &(&x[1] * 30.0)));
+        check(&[shape, shape], layout, |x| tanh_gate(&x[0], &x[1], 0.0, &mut Key::new(0).rng()));
         check(&[shape], layout, |x| group_means(&x[0], 4, (-shape[0]).rem_euclid(4)));
         // Rounding makes ties.
         let values = laid_out(&Init::Normal(1.0).draw(shape, Key::new(0)).round(), layout);
@@ -169,6 +174,23 @@ fn dropout_drops_its_share_independently_and_its_gradient_has_the_same_mask() {
         assert!((share(&first * other) - 0.04).abs() < 0.002);
     }
     assert!((share(first) - 0.2).abs() < 0.004);
+}
+
+#[test]
+fn an_activation_with_dropout_equals_the_two_in_turn() {
+    let [x, gate] = [0, 1].map(|seed| Init::Normal(1.0).draw(&[30, 45], Key::new(seed)).set_requires_grad(true));
+    let rng = || Key::new(0).rng();
+    let pairs = [
+        (relu(x.copy(), 0.3, &mut rng()) + &gate, dropout(&x.relu(), 0.3, Some(&gate), &mut rng())),
+        (tanh_gate(&x, &gate, 0.3, &mut rng()), dropout(&(x.tanh() * gate.sigmoid()), 0.3, None, &mut rng())),
+    ];
+    for pair in pairs {
+        let [got, want] = <[Tensor; 2]>::from(pair).map(|output| {
+            let gradients = Tensor::run_backward(&[output.exp().sum(None)], &[&x, &gate], false, false);
+            Tensor::stack(&[&output, &gradients[0], &gradients[1]], 0)
+        });
+        assert!(got.allclose(&want, 1e-4, 1e-5, false));
+    }
 }
 
 #[test]

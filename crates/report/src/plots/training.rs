@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use milbench_core::spec::Subsample;
 use milbench_core::{problem::plain, run::EpochRecord};
 use plotters::style::RGBColor;
 
@@ -62,9 +63,8 @@ fn legend_name(row: &RowResults) -> String {
     let rate = row
         .settings()
         .and_then(|settings| settings.augment.subsample)
-        .map(|rate| rate.0.to_string())
-        .filter(|rate| !row.name.contains(rate));
-    table::label(row) + &rate.map(|rate| format!(" (p = {rate})")).unwrap_or_default()
+        .filter(|size| matches!(size, Subsample::Share(rate) if !row.name.contains(&rate.0.to_string())));
+    table::label(row) + &rate.map(|rate| format!(" ({rate})")).unwrap_or_default()
 }
 
 pub fn draw(parts: &[Results]) -> Result<(String, Vec<u8>)> {
