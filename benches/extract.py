@@ -37,7 +37,9 @@ file, seconds, cores = h5py.File(features), [], len(os.sched_getaffinity(0))
 tiles, on_gpu = Tiles(slide, file["coords"]), device == "cuda"
 for layout in (torch.contiguous_format, torch.channels_last):
     model, start = model.to(device, memory_format=layout), time.perf_counter()
-    loader = DataLoader(tiles, 128 if on_gpu else 8, num_workers=cores if on_gpu else max(1, cores // 4), pin_memory=on_gpu)
+    loader = DataLoader(
+        tiles, 128 if on_gpu else 8, num_workers=cores if on_gpu else max(1, cores // 4), pin_memory=on_gpu
+    )
     with torch.inference_mode():
         theirs = torch.cat([model(batch.to(device, memory_format=layout))[0].mean((2, 3)) for batch in loader]).cpu()
     seconds.append(time.perf_counter() - start)

@@ -34,9 +34,16 @@ def write_slide(path: Path, side: int, mpp: float, tissue: float) -> None:
         count = -(-size // TILE)
         inside = abs((np.arange(count) + 0.5) / count - 0.5) <= tissue**0.5 / 2
         kinds = ((1 + np.arange(count * count) % KINDS) * np.outer(inside, inside).ravel()).astype(int)
-        offsets, lengths = (store(tiles[kinds, part].tobytes()) if count > 1 else tiles[kinds[0], part] for part in (0, 1))
+        offsets, lengths = (
+            store(tiles[kinds, part].tobytes()) if count > 1 else tiles[kinds[0], part] for part in (0, 1)
+        )
         # Each entry's tag, type, count and value.
-        entries = [(256, 4, 1, size), (257, 4, 1, size), (258, 3, 3, store(struct.pack("<3H", 8, 8, 8))), (259, 3, 1, 7)]
+        entries = [
+            (256, 4, 1, size),
+            (257, 4, 1, size),
+            (258, 3, 3, store(struct.pack("<3H", 8, 8, 8))),
+            (259, 3, 1, 7),
+        ]
         entries += [(262, 3, 1, 6), (270, 2, len(description), store(description)), (277, 3, 1, 3), (284, 3, 1, 1)]
         entries += [(322, 3, 1, TILE), (323, 3, 1, TILE), (324, 4, count**2, offsets), (325, 4, count**2, lengths)]
         packed = b"".join(struct.pack("<HHII", *entry) for entry in entries)

@@ -13,7 +13,20 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from contestants import PROGRAM, ROOT, ROWS, TABLE4, Work, heading, measure, milbench, read_table, results_of, row, yardstick
+from contestants import (
+    PROGRAM,
+    ROOT,
+    ROWS,
+    TABLE4,
+    Work,
+    heading,
+    measure,
+    milbench,
+    read_table,
+    results_of,
+    row,
+    yardstick,
+)
 from slide import write_slide
 
 # Epochs for each method: enough that starting up is a small part, and few enough to wait for.
@@ -106,8 +119,13 @@ class Suite:
                     cells = []
                     for size in (1, 8, 32):
                         settings = [f"train.batch_size={size}", f"augment.subsample={subsample}", "timing=true"]
-                        _, (summary,) = milbench(replace(work, epochs=30), [method], *(f"--set={each}" for each in settings))
-                        bags = sum((each["fold"], each["role"]) == ("0", "train") for each in read_table(results_of(work) / "splits.csv"))
+                        _, (summary,) = milbench(
+                            replace(work, epochs=30), [method], *(f"--set={each}" for each in settings)
+                        )
+                        bags = sum(
+                            (each["fold"], each["role"]) == ("0", "train")
+                            for each in read_table(results_of(work) / "splits.csv")
+                        )
                         cells.append(f"{bags / float(summary['train_s']):,.0f}; {float(summary['auc_mean']):.3f}")
                     row(ROWS[method][0], patches, *cells)
 
@@ -238,7 +256,14 @@ class Suite:
                 command = [PROGRAM, "extract", slide, "--encoder", encoder, "--device", self.args.device]
                 measure([*command, "--output", out / "warm", "--level=2", "--tissue=none"])
                 ours = measure([*command, "--output", out])
-                script = [sys.executable, ROOT / "benches/extract.py", slide, out / "slide.h5", encoder, self.args.device]
+                script = [
+                    sys.executable,
+                    ROOT / "benches/extract.py",
+                    slide,
+                    out / "slide.h5",
+                    encoder,
+                    self.args.device,
+                ]
                 tiles, seconds, cosine = map(float, measure(script).output.split())
                 rates = [f"{tiles / ours.seconds:.0f}", f"{tiles / seconds:.0f}", f"{seconds / ours.seconds:.1f}×"]
                 row(encoder, f"{tiles:,.0f}", *rates, f"{cosine:.8f}", f"{ours.resident_bytes / 1e6:.0f}")
@@ -262,7 +287,12 @@ class Suite:
                 for method in ("ABMIL", "Slot-MIL", "TransMIL"):
                     flags = ["--features", features, "--slides", slides, "--output", work.store / "maps"]
                     drawn = measure([PROGRAM, "heatmap", results_of(work), "--method", method, *flags])
-                    row(f"`heatmap`, {method}", f"{count:,}", f"{drawn.seconds:.1f}", f"{drawn.resident_bytes / 1e6:.0f}")
+                    row(
+                        f"`heatmap`, {method}",
+                        f"{count:,}",
+                        f"{drawn.seconds:.1f}",
+                        f"{drawn.resident_bytes / 1e6:.0f}",
+                    )
 
     def conversion(self) -> None:
         """From each layout to the feature store."""

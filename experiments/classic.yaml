@@ -5,5 +5,5 @@ train: {epochs: 50, lr: 5.0e-4, weight_decay: 5.0e-3, cycles: 1, select: loss, b
 table: {metrics: [acc, auc], costs: false}
 figures: [forest]
 methods:
-  - {name: Attention, model: abmil-ungated, options: &network {layers: [256, 128, 64], dropout: 0.5, hidden: 64}}
+  - {name: Attention, model: abmil-ungated, options: &network {layers: [256, 128, 64], layer_dropout: 0.5, hidden: 64}}
   - {name: Gated attention, model: abmil, options: *network}

@@ -33,7 +33,7 @@ with h5py.File(folder / "features.h5", "w") as file:
     for slide in range(SLIDES):
         name, middle = f"synthetic_{slide:02}", np.array(GRID) / 2
         tissue, _ = blob(middle, middle * rng.uniform(0.65, 0.8, 2))
-        features = rng.standard_normal((len(centres), DIM)) 
+        features = rng.standard_normal((len(centres), DIM))
         if slide % 2:
             lesion, outline = blob(middle * rng.uniform(0.7, 1.3, 2), rng.uniform(1.3, 3, 2))
             features[lesion] += shift

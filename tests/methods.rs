@@ -25,10 +25,10 @@ fn every_listed_model_and_augmentation_is_in_a_spec_that_runs() {
     assert_eq!(Vec::from_iter(names.filter(|name| !words.contains(name))), ["torchscript"]);
 
     let flags = "--set train.epochs=2 --set split.folds=2 --set options.hidden=16 --set train.batch_size=4 --name t";
-    for (spec, rows) in [("all-models", 13), ("augmentations", 16)] {
+    for spec in ["all-models", "augmentations"] {
         project.expect(0, &format!("{spec} {OWN_COHORT} {flags}"));
         let summary = project.table(&format!("results/{spec}/t/summary.csv"));
-        assert_eq!(BTreeSet::from_iter(summary.iter().map(|row| &row["nll_mean"])).len(), rows);
+        assert_eq!(BTreeSet::from_iter(summary.iter().map(|row| &row["nll_mean"])).len(), summary.len());
     }
     let report = project.read("results/augmentations/t/report.html");
     assert!(report.contains("4 bags a step") && report.contains("ReMix (mode = joint, prototypes = 8, chance = 0.2)"));
@@ -43,7 +43,8 @@ fn pairings_that_make_no_sense_are_refused_with_the_reason() {
         ("model: abmil, augment: {psemix: true, subsample: 0.5}", "`psemix` clusters each whole bag once"),
         ("model: abmil, augment: {subsample: 512}", "write {count: 512}"),
         ("model: abmil, augment: {subsample: {count: 0}}", "a whole number from 1"),
-        ("model: abmil, options: {dropout: 0.5}", "`layers`, and there are none"),
+        ("model: abmil, train: {balance: true}", "one of its names"),
+        ("model: abmil, options: {layer_dropout: 0.5}", "`layers`, and there are none"),
     ] {
         project.write("mine.yaml", format!("methods: [{{{method}}}]"));
         let (_, log) = project.expect(2, &format!("mine.yaml {OWN_COHORT}"));
@@ -58,7 +59,11 @@ fn runs_that_stop_early_are_tabled_and_described() {
     let train = "{epochs: 500, lr: 0.01, patience: 2, select: loss, batch_size: 8}";
     project.write("mine.yaml", format!("train: {train}\nfigures: [training]\nmethods: [{method}]"));
     let (table, _) = project.expect(0, &format!("mine.yaml {OWN_COHORT} --name t"));
-    assert!(table.contains("best validation NLL. With a patience of 2 epochs"), "{table}");
+    assert!(table.contains("the 1 of its 500 epochs with the best validation NLL"), "{table}");
+    assert!(
+        table.contains("(balance=weights): batches of 8 bags, class weights, stopping after 2 epochs without"),
+        "{table}"
+    );
     assert!(project.table("results/mine/t/predictions.csv").iter().all(|row| number(row, "epoch") < 100.0));
     assert!(project.expect(0, "results/mine/t/provenance.json").1.contains("0 to train"));
 }

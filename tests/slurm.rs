@@ -142,11 +142,21 @@ fn a_sweep_gives_a_local_runs_predictions_after_a_cancelled_task_and_extraction_
     cluster.drain();
     assert!(predictions(".") == predictions("local") && unfinished() == 0);
 
+    let (_, log) = cluster.milbench(&project, 0, &format!("{submit} --set seeds=[1] --sbatch=--hold"));
+    project.write("labels.csv", project.read("labels.csv").replace("p0,normal", "p0,tumor"));
+    cluster.ask(&format!("scontrol release {},{}", job(&log), job(&log).parse::<u32>().unwrap() + 1));
+    cluster.drain();
+    assert!(cluster.milbench(&project, 0, "status").0.contains("have changed since the submission"));
+
     project.write("quarters.pt", include_bytes!("fixtures/quarters.pt"));
     (0..3).for_each(|slide| {
         project.write(&format!("slides/{slide}.svs"), slides::slide([224, 224], Some(0.5), &[1], |_, _| [200, 90, 170]))
     });
-    cluster.milbench(&project, 0, "extract slides --encoder quarters.pt --output new --slurm --tasks 2");
+    let extract = "extract slides --encoder quarters.pt --output new --slurm --tasks 2";
+    let (_, log) = cluster.milbench(&project, 0, &format!("{extract} --sbatch=--hold"));
+    cluster.milbench(&project, 0, extract);
+    assert!(cluster.ask("squeue --noheader --format=%E").contains(&format!("afterany:{}", job(&log))));
+    cluster.ask(&format!("scontrol release {}", job(&log)));
     cluster.drain();
     assert_eq!(project.list("new"), ["0.h5", "1.h5", "2.h5", "masks", "slurm"]);
 }

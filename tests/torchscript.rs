@@ -62,6 +62,9 @@ fn a_module_trains_repeatably_is_known_by_its_contents_and_leaves_with_its_expor
 fn a_module_that_does_not_fit_is_refused_before_the_sweep() {
     for (file, keys, cause) in [
         (&include_bytes!("fixtures/by-patch.pt")[..], "", "returns [37, 2], not the logits [2] or [1, 2]"),
+        (include_bytes!("fixtures/counting.pt"), "", "state that could not be saved"),
+        (include_bytes!("fixtures/shares.pt"), "", "returns probabilities"),
+        (include_bytes!("fixtures/traced.pt"), "", "its dropout is the same"),
         (include_bytes!("fixtures/abmil192.pt"), "", "shapes cannot be multiplied (37x16 and 192x128)"),
         (
             include_bytes!("fixtures/normed.pt"),

@@ -3,7 +3,7 @@ name: camelyon17
 published: camelyon17/resnet18
 obtain: >
   To use it, get the slides and stages.csv from camelyon17.grand-challenge.org, and put that table
-  and one feature file per slide in data/camelyon17/ (see docs/slides.md).
+  and one feature file per slide in data/camelyon17/ (see docs/cohorts.md; docs/slides.md makes the features).
 features: ../../data/camelyon17
 labels: ../../data/camelyon17/stage*.csv   # stage_labels.csv, which is now published as stages.csv
 slides: ../../data/camelyon17/images   # these two are only for heatmaps

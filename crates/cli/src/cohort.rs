@@ -21,7 +21,7 @@ use crate::{
 
 const EXTENDS_LIMIT: usize = 8;
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChosenCohort {
     pub name: String,
     /// With paths that can be opened.

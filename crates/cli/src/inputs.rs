@@ -25,7 +25,7 @@ use crate::{
 
 const MODULE_LIMIT_MB: u64 = 4096;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Inputs {
     /// Each once, however many experiments use it.
     pub cohorts: Vec<ChosenCohort>,
@@ -48,7 +48,7 @@ pub struct Outline {
     pub figures: Vec<Figure>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Experiment {
     pub name: String,
     pub spec: Outline,
@@ -62,7 +62,7 @@ pub struct Experiment {
 }
 
 /// An experiment on one cohort.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     /// Its place in [`Inputs::cohorts`].
     pub cohort: usize,

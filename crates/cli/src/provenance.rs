@@ -52,7 +52,7 @@ pub struct Provenance {
     pub methods: Vec<Row>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Checksums {
     /// Of the files, which may be saved anew without changing what they say.
     labels: String,

@@ -33,6 +33,17 @@ use crate::{
 };
 
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
+    carry_out(args).inspect_err(|error| {
+        let task = args.cluster.submission.as_deref().and_then(Submission::read).zip(args.cluster.shard);
+        let reason = error
+            .downcast_ref::<Problems>()
+            .map_or_else(|| format!("{error:#}"), |problems| problems.0[0].message.clone());
+        // The log has it too.
+        let _ = task.map(|(submission, shard)| submission.note_refusal(shard, &reason));
+    })
+}
+
+fn carry_out(args: &RunArgs) -> Result<ExitCode> {
     let start = Instant::now();
     let (cluster, store) = (&args.cluster, RunStore(args.store()));
     let devices = if cluster.submits() { Vec::new() } else { cluster.device(&args.device).resolve()? };
@@ -47,6 +58,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let cohorts = survey(&inputs, &store)?;
     let plans = cohorts.iter().map(|(place, cohort)| Plan::new(&inputs, *place, cohort, &store, args.with_weights));
     let plans = plans.collect::<problem::Result<Vec<_>>>()?;
+    submission.iter().try_for_each(|submission| submission.check(&plans))?;
     for plan in &plans {
         replay::check(inputs.expected.as_ref(), plan)?;
         for (.., table) in plan.tables.iter().filter(|(.., table)| table.figures.contains(&Figure::Heatmaps)) {

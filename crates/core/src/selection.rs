@@ -26,6 +26,7 @@ pub enum Select {
     #[default]
     Auc,
     /// Those with the lowest validation NLL.
+    #[serde(alias = "nll")]
     Loss,
     /// The last one alone. Any `patience` watches the NLL.
     Last,

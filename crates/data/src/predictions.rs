@@ -219,8 +219,8 @@ impl<'a> PredictionTable<'a> {
             }
             .into());
         }
-        for (&(seed, fold, _), given) in
-            models.iter().filter(|((_, fold, _), given)| given.len() < folds[*fold].test.len()).take(1)
+        if let Some((&(seed, fold, _), given)) =
+            models.iter().find(|((_, fold, _), given)| given.len() < folds[*fold].test.len())
         {
             let missing = folds[fold].test.iter().filter(|slide| !given.contains_key(slide));
             let missing = Vec::from_iter(missing.map(|&slide| &slides[slide].id));

@@ -100,8 +100,9 @@ pub fn time_epoch(bags: &Bags, run: &RunSpec) -> Result<Timing> {
     let (augmentation, mut adam) = (augment::of(run), trainer.optimiser());
     let epoch = run.settings.first_mixing_epoch().unwrap_or(0);
     let mut train = |slides: &[Example]| _ = trainer.steps(augmentation.as_ref(), &mut adam, slides, epoch, run.key());
-    // The first step pays for setting kernels up.
-    train(&run.train[..1]);
+    // The first step pays for setting kernels up, and the first epoch for any clustering.
+    let clusters = run.settings.augment.remix.is_some() || run.settings.augment.psemix.is_some();
+    train(if clusters { &run.train } else { &run.train[..1] });
     let train_s = median_seconds(device, CAREFUL, || train(&run.train));
     let predict = || match run.settings.monte_carlo() {
         Some(mc) => trainer.predict_sampled(&run.test, mc).map(drop),

@@ -96,7 +96,7 @@ pub struct Parameter {
     pub tensor: Tensor,
     /// Its place in [`Parameters::flat`].
     pub range: Range<usize>,
-    _sink: Sink,
+    _sink: Option<Sink>,
 }
 
 /// Every parameter is a window on `flat`, so that an optimiser step or a checkpoint is one pass over memory.
@@ -130,7 +130,7 @@ impl Parameters {
             let range = end..end + tensor.numel();
             end = range.end;
             tensor.set_data(&window(&flat, &range).view_as(&tensor));
-            Parameter { _sink: Sink::attach(&tensor, index), name, tensor, range }
+            Parameter { _sink: tensor.requires_grad().then(|| Sink::attach(&tensor, index)), name, tensor, range }
         });
         Self { list: list.collect(), flat }
     }

@@ -111,8 +111,7 @@ fn balanced_sampling_takes_the_prior_out_of_uninformative_bags() {
 fn epochs_are_selected_and_training_stopped_by_the_rule_that_is_asked_for() {
     let mut cohort = cohort();
     let attempt = |cohort: &Planted, select: &str, patience: Option<u32>, augment: Value| {
-        let train =
-            json!({"epochs": 30, "cycles": 1, "lr": 0.01, "best_epochs": 100, "select": select, "patience": patience});
+        let train = json!({"epochs": 30, "cycles": 1, "lr": 0.01, "best_epochs": if patience.is_some() { 2 } else { 100 }, "select": select, "patience": patience});
         let mut run = cohort.run(json!({"model": "abmil", "augment": augment, "train": train}));
         // With some wrong labels, the validation loss turns upwards.
         run.val.iter_mut().take(2).for_each(|example| example.label ^= 1);

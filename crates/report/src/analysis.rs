@@ -149,11 +149,13 @@ fn cut(row: &RowResults, places: &[Vec<usize>]) -> Parts {
 }
 
 /// One run for each seed that has all the folds: their best epochs joined, their second best, and so on.
+/// A fold that has fewer repeats them.
 fn pool(parts: Parts, folds: usize) -> Parts {
     let parts = Vec::from_iter(parts);
     let seeds = parts.chunk_by(|a, b| a.0.0 == b.0.0).filter(|runs| runs.len() == folds).map(|runs| {
-        let ranks = runs.iter().map(|(_, models)| models.len()).min().unwrap_or(0);
-        let joined = |rank: usize| runs.iter().flat_map(|(_, models)| models[rank].clone()).collect();
+        let ranks = runs.iter().map(|(_, models)| models.len()).max().unwrap_or(0);
+        let joined =
+            |rank: usize| runs.iter().flat_map(|(_, models)| models[rank * models.len() / ranks].clone()).collect();
         ((runs[0].0.0, 0), (0..ranks).map(joined).collect())
     });
     seeds.collect()

@@ -6,7 +6,7 @@ use milbench_core::{
     problem::{count, list},
     run::MACS_PATCHES,
     selection::Select,
-    spec::{Settings, Train},
+    spec::{Balance, Settings, Train},
     task::{Classification, Label, Prediction},
 };
 use statrs::{
@@ -63,8 +63,11 @@ pub fn class_counts(task: &Classification, labels: impl Iterator<Item = Label>) 
 
 pub fn footnotes(parts: &[Results]) -> Vec<String> {
     merged(parts, |results| {
-        let mut notes: Vec<String> =
-            correlation(results).into_iter().chain([data(results), protocol(results)]).collect();
+        let mut notes: Vec<String> = correlation(results)
+            .into_iter()
+            .chain([data(results), protocol(results)])
+            .chain(departures(results))
+            .collect();
         // Rows that differ only in their inference have one training to speak of.
         let mut trainings = BTreeSet::new();
         for row in &results.rows {
@@ -173,31 +176,53 @@ fn protocol(results: &Results) -> String {
         Vec::from_iter(BTreeSet::from_iter(distinct.map(|text| (text.len(), text))).into_iter().map(|(_, text)| text))
             .join(" or ")
     };
-    let criteria = values(|train| match train.select {
-        Select::Auc => Some("AUC".into()),
-        Select::Loss => Some("NLL".into()),
-        Select::Last => None,
-    });
-    let best = (!criteria.is_empty()).then(|| {
-        let selected = values(|train| (train.select != Select::Last).then(|| train.selected_epochs().to_string()));
-        let epochs = values(|train| Some(train.epochs.get().to_string()));
-        format!(
-            "averages the test metrics of the {selected} of its {epochs} epochs with the best validation {criteria}"
-        )
-    });
-    let last = values(|train| (train.select == Select::Last).then(|| "is tested at its last epoch".into()));
-    let patience = values(|train| Some(train.patience?.get().to_string()));
+    let rule = match values(|train| (train.select != Select::Last).then(|| train.selected_epochs().to_string())) {
+        selected if selected.is_empty() => "is tested at its last epoch".into(),
+        selected => format!(
+            "averages the test metrics of the {selected} of its {} epochs with the best validation {}",
+            values(|train| (train.select != Select::Last).then(|| train.epochs.get().to_string())),
+            values(|train| (train.select != Select::Last).then(|| if train.select == Select::Auc {
+                "AUC"
+            } else {
+                "NLL"
+            }
+            .into())),
+        ),
+    };
     format!(
-        "Mean ± sample standard deviation over {} × {}. A run {}.{}",
+        "Mean ± sample standard deviation over {} × {}. A run {rule}.",
         count(results.folds.len(), "fold"),
         count(results.seeds.len(), "seed"),
-        Vec::from_iter(best.into_iter().chain((!last.is_empty()).then_some(last))).join(", or "),
-        if patience.is_empty() {
-            patience
-        } else {
-            format!(" With a patience of {patience} epochs it may stop sooner.")
-        },
     )
+}
+
+/// What [`protocol`] does not tell, once for all the rows that share it.
+fn departures(results: &Results) -> Vec<String> {
+    let trained =
+        Vec::from_iter(results.rows.iter().filter_map(|row| Some((row.trained_as.as_str(), row.settings()?.train))));
+    let mut groups = Vec::<(String, Vec<&str>)>::new();
+    let is_shared = trained.iter().all(|(_, train)| train.select == trained[0].1.select);
+    for &(name, train) in &trained {
+        let parts = [
+            (train.batch_size.get() > 1).then(|| format!("batches of {} bags", train.batch_size.get())),
+            (train.balance == Balance::Weights).then(|| "class weights".into()),
+            (train.balance == Balance::Sampling).then(|| "balanced sampling".into()),
+            train
+                .patience
+                .map(|epochs| format!("stopping after {} without improvement", count(epochs.get() as usize, "epoch"))),
+            (train.select == Select::Loss && !is_shared).then(|| "selected by NLL".into()),
+            (train.select == Select::Last && !is_shared).then(|| "tested at the last epoch instead".into()),
+        ];
+        let text = Vec::from_iter(parts.into_iter().flatten()).join(", ");
+        match groups.iter_mut().find(|(known, _)| *known == text) {
+            Some((_, names)) => names.push(name),
+            None => groups.push((text, vec![name])),
+        }
+    }
+    let note = |(text, names): (String, Vec<&str>)| {
+        format!("{}: {text}.", if names.len() == results.rows.len() { "All methods".into() } else { list(&names) })
+    };
+    groups.into_iter().filter(|(text, _)| !text.is_empty()).map(note).collect()
 }
 
 fn choices(row: &RowResults) -> Option<String> {

@@ -17,6 +17,7 @@ use conveyor::Conveyor;
 use milbench_core::{
     atomic, checksum,
     problem::{self, Problem, Problems, count, plain},
+    store,
 };
 use milbench_data::{FeatureFile, IMAGE_EXTENSIONS};
 use milbench_nn::device::Device;
@@ -135,7 +136,15 @@ fn submit(args: &ExtractArgs, slides: usize) -> Result<()> {
         slurm::Resources::new(cluster, &args.device, args.jobs.unwrap_or(1), None),
         &args.output.join("slurm"),
     )?;
-    match (tasks > 0).then(|| batch.submit("extract", Some(tasks), &[])).transpose()?.flatten() {
+    // A repeated command waits for the earlier jobs, and does what they leave.
+    let record = args.output.join("slurm/jobs.json");
+    let mut jobs: Vec<String> = store::read(&record).unwrap_or_default();
+    let queue = if jobs.is_empty() { Vec::new() } else { slurm::queue()? };
+    jobs.retain(|job| queue.iter().any(|queued| queued.job == *job));
+    let job = (tasks > 0).then(|| batch.submit("extract", Some(tasks), &jobs)).transpose()?.flatten();
+    jobs.extend(job.clone());
+    store::write(&record, &jobs)?;
+    match job {
         Some(job) => say!(
             "Submitted job {job} with {} in {}. Its logs are in {}.",
             count(slides, "slide"),

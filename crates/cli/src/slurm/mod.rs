@@ -118,7 +118,8 @@ impl<'a> Batch<'a> {
         let (script, file) = (self.script(name, tasks)?, format!("{name}.sh"));
         files::write_all(&self.folder, vec![(file.clone(), script.clone())])?;
         if self.only_prints {
-            print(&format!("{}\n", String::from_utf8_lossy(&script)));
+            // The heading keeps sbatch from taking two scripts for one.
+            print(&format!("# {file}\n{}\n", String::from_utf8_lossy(&script)));
             return Ok(None);
         }
         let dependency = (!after.is_empty()).then(|| format!("--dependency=afterany:{}", after.join(":")));

@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use milbench_core::{
+    atomic,
     problem::{self, Problem, count},
     store::{self, RunStore},
 };
@@ -86,6 +87,20 @@ impl Submission {
         Ok(store::write(&self.failures_file(shard.number), failures)?)
     }
 
+    /// A task that cannot start fails all its runs.
+    pub fn note_refusal(&self, shard: Shard, reason: &str) -> Result<()> {
+        let runs = self.tasks.get(shard.number - 1).into_iter().flatten();
+        self.note_failures(shard, &runs.map(|own| (own.run.clone(), reason.to_owned())).collect())
+    }
+
+    /// Runs are named by their inputs, so changed inputs would leave a task nothing to do.
+    pub fn check(&self, plans: &[Plan]) -> problem::Result<()> {
+        let planned: HashSet<&String> = plans.iter().flat_map(|plan| &plan.runs).map(|run| &run.id).collect();
+        let problem =
+            Problem::new("the labels, features or splits have changed since the submission").hint("submit again");
+        if self.tasks.iter().flatten().all(|own| planned.contains(&own.run)) { Ok(()) } else { Err(problem.into()) }
+    }
+
     /// What the jobs of the submission in `folder` work from.
     pub fn open(folder: &Path) -> problem::Result<(Self, Inputs)> {
         let opened = Self::read(folder).zip(store::read(&folder.join(INPUTS)));
@@ -123,7 +138,7 @@ pub fn submit(args: &RunArgs, inputs: &Inputs, plans: &[Plan], store: &RunStore)
     let mut submission = Submission { experiment: args.spec.clone(), tasks: tasks.collect(), ..Submission::default() };
 
     let save = |submission: &Submission| store::write(&batch.folder.join(RECORD), submission).context("the store");
-    store::write(&batch.folder.join(INPUTS), inputs).context("the store")?;
+    store::write(&batch.folder.join(INPUTS), &with_own_modules(inputs, &batch.folder)?).context("the store")?;
     save(&submission)?;
     let (runs, tasks) = (count(by_id.len(), "run"), submission.tasks.len());
     if tasks > 0 {
@@ -143,7 +158,7 @@ pub fn submit(args: &RunArgs, inputs: &Inputs, plans: &[Plan], store: &RunStore)
     );
     match (&submission.array, &submission.tables) {
         (_, None) => say!(
-            "Nothing was submitted. {runs} would take {}; the scripts are in {folder}.{others}",
+            "Nothing was submitted. {runs} would take {}.{others} To submit by hand, in {folder}:\n  sbatch --dependency=afterany:$(sbatch --parsable train.sh) tables.sh",
             count(tasks, "task")
         ),
         (array, Some(tables)) => {
@@ -157,6 +172,22 @@ pub fn submit(args: &RunArgs, inputs: &Inputs, plans: &[Plan], store: &RunStore)
         }
     }
     Ok(())
+}
+
+/// A user's module may be exported again while the jobs wait.
+fn with_own_modules(inputs: &Inputs, folder: &Path) -> Result<Inputs> {
+    let mut inputs = inputs.clone();
+    let rows =
+        inputs.experiments.iter_mut().flat_map(|experiment| &mut experiment.parts).flat_map(|part| &mut part.rows);
+    for settings in rows.flat_map(|row| &mut row.variants).map(|variant| &mut variant.settings) {
+        let Some((file, checksum)) = settings.file().zip(settings.options["checksum"].as_str()) else { continue };
+        let copy = folder.join(format!("{checksum}.pt"));
+        if !copy.exists() {
+            atomic::write(&copy, &[&fs::read(file)?]).context("the store")?;
+        }
+        settings.move_file(&copy);
+    }
+    Ok(inputs)
 }
 
 /// The unfinished runs that tasks in the queue have, and the jobs that the tables must wait for.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_yaml::Value;
 
-use super::{Count, Fraction, Positive, Rate};
+use super::{Count, Fraction, Positive, Probability, Rate};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -214,11 +214,11 @@ pub struct PseMix {
     /// The clusters that each pseudo-bag takes its share of.
     pub phenotypes: Count<1, 1024>,
     /// That the other bag's pseudo-bags are added.
-    pub chance: Rate,
+    pub chance: Probability,
 }
 
 impl Default for PseMix {
     fn default() -> Self {
-        Self { alpha: Positive(1.0), pseudo_bags: Count::new(30), phenotypes: Count::new(8), chance: Rate(0.4) }
+        Self { alpha: Positive(1.0), pseudo_bags: Count::new(30), phenotypes: Count::new(8), chance: Probability(0.4) }
     }
 }

@@ -68,7 +68,12 @@ fn reword(message: &str) -> Fault {
         (Some("missing field"), Some((key, _))) => Fault::new(&[], format!("the key `{key}` is missing")),
         _ => match message.split_once("expected struct ") {
             Some((found, _)) => Fault::new(&[], format!("{found}expected `key: value` pairs")),
-            None => Fault::new(&[], message.replace("invalid type: unit value", "has no value")),
+            None => Fault::new(
+                &[],
+                message
+                    .replace("invalid type: unit value", "has no value")
+                    .replace("a Value::Tagged enum", "one of its names; see docs/specs.md"),
+            ),
         },
     }
 }

@@ -25,4 +25,4 @@ pub use overrides::{Override, Scope};
 pub use resolve::{Catalogue, ModelTraits, Resolved, Row, Variant, find_row, resolve_rows};
 pub use schema::{cohort_schema, experiment_schema, schema_of};
 pub use settings::{Balance, Inference, Loss, MonteCarlo, Precision, Settings, Train};
-pub use values::{Count, Fraction, NonNegative, Positive, Rate, Text, Texts, check_folder_name};
+pub use values::{Count, Fraction, NonNegative, Positive, Probability, Rate, Text, Texts, check_folder_name};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_yaml::{Mapping, Value};
 
 use super::{
-    CohortSpec, Coordinate, Defaults, Document, ExperimentSpec, Fault, Import, Override, Scope, Settings,
+    CohortSpec, Coordinate, Count, Defaults, Document, ExperimentSpec, Fault, Import, Override, Scope, Settings,
     experiment::MethodSpec,
     grid::{self, POINT_LIMIT, Point},
     parse, tree,
@@ -303,7 +303,11 @@ impl<'a> Resolver<'a> {
             }
         }
         tree::merge(layers, &layer);
-        let settings: Settings = parse(layers)?;
+        let mut settings: Settings = parse(layers)?;
+        // Ten would reach into the very epochs that stopped the run.
+        if settings.train.patience.is_some() && !tree::has(layers, "train.best_epochs") {
+            settings.train.best_epochs = Count::new(1);
+        }
         let options = self.catalogue.options(&settings.model, &settings.options).map_err(|f| f.under(&["options"]))?;
         Ok(Settings { options, ..settings })
     }
@@ -362,6 +366,7 @@ impl<'a> Resolver<'a> {
 fn concerns(change: &Override, layers: &Value) -> bool {
     match change.key.split('.').collect::<Vec<_>>()[..] {
         ["options", option, ..] => layers["options"].get(option).is_some(),
+        ["augment", "subsample", ..] => true,
         ["augment", augmentation, _, ..] => !layers["augment"][augmentation].is_null(),
         ["inference", "mc"] => {
             [&layers["augment"], &layers["inference"]].iter().any(|part| !part["subsample"].is_null())

@@ -69,11 +69,12 @@ impl Settings {
         self.train.epochs.get() * if self.pretraining().is_some() { 2 } else { 1 }
     }
 
-    /// Whether training ends after these epochs. Those before any late mixing do not count.
+    /// Whether training ends after these epochs. Those before any late mixing do not count, and there must be enough to test.
     pub fn has_lost_patience(&self, curve: &[EpochRecord]) -> bool {
         let Some(patience) = self.train.patience else { return false };
         let counted = curve.iter().skip(self.first_mixing_epoch().unwrap_or(0) as usize).map(|epoch| epoch.validation);
-        self.train.select.epochs_since_best(counted) >= patience.get() as usize
+        curve.len() >= self.train.selected_epochs() as usize
+            && self.train.select.epochs_since_best(counted) >= patience.get() as usize
     }
 
     /// The first epoch of Slot-Mixup, if it is used.
@@ -91,7 +92,7 @@ pub struct Train {
     pub weight_decay: NonNegative,
     /// Equal cosine cycles over the epochs.
     pub cycles: Epochs,
-    /// How many of the best validation epochs are tested and averaged.
+    /// How many of the best validation epochs are tested and averaged. With `patience` the default is 1.
     pub best_epochs: Count<1, 100>,
     pub loss: Loss,
     #[serde(skip_serializing_if = "Precision::is_full")]
@@ -150,7 +151,7 @@ impl Default for Train {
 }
 
 impl Train {
-    /// The most that a run tests.
+    /// How many a run tests.
     pub fn selected_epochs(&self) -> u32 {
         if self.select == Select::Last { 1 } else { self.best_epochs.get().min(self.epochs.get()) }
     }

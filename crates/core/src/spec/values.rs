@@ -97,6 +97,7 @@ macro_rules! checked_number {
 checked_number!(Positive, "a number above 0", |x| x > 0.0, "exclusiveMinimum": 0);
 checked_number!(NonNegative, "a number of at least 0", |x| x >= 0.0, "minimum": 0);
 checked_number!(Rate, "a number above 0 and at most 1", |x| x > 0.0 && x <= 1.0, "exclusiveMinimum": 0, "maximum": 1);
+checked_number!(Probability, "a number from 0 to 1", |x| (0.0..=1.0).contains(&x), "minimum": 0, "maximum": 1);
 checked_number!(Fraction, "a number of at least 0 and below 1", |x| (0.0..1.0).contains(&x), "minimum": 0, "exclusiveMaximum": 1);
 
 /// Any scalar as text: table cells are text, while YAML reads `2` as a number.

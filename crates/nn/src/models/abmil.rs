@@ -35,12 +35,12 @@ struct Config<const GATING: bool> {
     /// The widths of ReLU layers that come first, as in [256, 128, 64]. They replace the common stem.
     layers: Option<Vec<Width>>,
     /// After each of those layers.
-    dropout: Option<Fraction>,
+    layer_dropout: Option<Fraction>,
 }
 
 impl<const GATING: bool> Default for Config<GATING> {
     fn default() -> Self {
-        Self { hidden: Width::new(128), layers: None, dropout: None }
+        Self { hidden: Width::new(128), layers: None, layer_dropout: None }
     }
 }
 
@@ -54,8 +54,8 @@ impl<const GATING: bool> ModelConfig for Config<GATING> {
 
     fn check(&self, _dim: i64) -> Result<(), Fault> {
         match self.layers.as_ref().map_or(0, Vec::len) {
-            0 if self.dropout.is_some() => {
-                Err(Fault::new(&[], "`dropout` follows each of the `layers`, and there are none"))
+            0 if self.layer_dropout.is_some() => {
+                Err(Fault::new(&[], "`layer_dropout` follows each of the `layers`, and there are none"))
             }
             0..=LAYER_LIMIT => Ok(()),
             count => Err(Fault::new(&[], format!("there are {count} `layers`; the limit is {LAYER_LIMIT}"))),
@@ -79,7 +79,7 @@ impl<const GATING: bool> ModelConfig for Config<GATING> {
             },
         };
         let (dropout, classifier) =
-            (self.dropout.map_or(0.0, |rate| rate.0), Linear::new(&scope.sub("classifier.0"), dim, outputs));
+            (self.layer_dropout.map_or(0.0, |rate| rate.0), Linear::new(&scope.sub("classifier.0"), dim, outputs));
         Box::new(Abmil { layers, dropout, attention, classifier })
     }
 }

@@ -8,7 +8,7 @@
 //! loss = ℓ(logits) + mean_k ℓ(classifier_k(A_k h)) + mean over pairs of cos(A_i, A_j)
 //! ```
 
-use milbench_core::spec::{Count, Rate};
+use milbench_core::spec::{Count, Probability};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Tensor;
@@ -37,12 +37,18 @@ struct Config {
     /// How many of a branch's most attended patches may be masked in training.
     top: Count<0, 1024>,
     /// The share of them that are.
-    mask: Rate,
+    mask: Probability,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { branches: Count::new(5), embed: None, hidden: Width::new(128), top: Count::new(10), mask: Rate(0.6) }
+        Self {
+            branches: Count::new(5),
+            embed: None,
+            hidden: Width::new(128),
+            top: Count::new(10),
+            mask: Probability(0.6),
+        }
     }
 }
 

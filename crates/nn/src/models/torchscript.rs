@@ -30,6 +30,8 @@ use crate::{
 
 pub(super) const MODELS: &[Entry] = &[Entry::of::<Config>()];
 
+const TRIED_PATCHES: [i64; 2] = [37, 301];
+
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Config {
@@ -60,7 +62,10 @@ impl ModelConfig for Config {
     }
 
     fn try_out(&self, settings: &Settings, dim: i64, outputs: i64) -> Result<(), Fault> {
-        let tried = self.load(Device::Cpu, outputs).and_then(|module| module.try_out(settings, dim));
+        let tried = self.load(Device::Cpu, outputs).and_then(|module| {
+            module.try_out(settings, dim)?;
+            module.is_restored_in(&self.load(Device::Cpu, outputs)?, dim)
+        });
         let hint = format!(
             "save a module with torch.jit.save that maps [patches, {dim}] to {outputs} logits; see docs/extending.md"
         );
@@ -74,7 +79,7 @@ impl ModelConfig for Config {
             passed(module.call(c"reset_parameters", None, &mut Pass::training(key.rng())));
         }
         module.script.state().into_iter().for_each(|(name, tensor)| scope.adopt(&name, tensor));
-        let (_no_grad, bag) = (tch::no_grad_guard(), noise(2, dim).to(scope.device()));
+        let (_no_grad, bag) = (tch::no_grad_guard(), noise(TRIED_PATCHES[0], dim).to(scope.device()));
         module.has_scores = passed(module.forward(&bag, &mut evaluation())).1.is_some();
         Box::new(module)
     }
@@ -104,9 +109,10 @@ impl Module {
     /// The input is copied: it may be a read-only mapping, and the module may change it in place.
     fn call(&self, method: &CStr, input: Option<&Tensor>, pass: &mut Pass) -> Result<[Option<Tensor>; 2]> {
         let (input, _generator) = (input.map(Tensor::copy), ops::seeded(pass.rng().random()));
-        self.script
-            .call(method, pass.is_training(), input.as_ref())
-            .with_context(|| format!("its `{}` fails", method.to_string_lossy()))
+        self.script.call(method, pass.is_training(), input.as_ref()).with_context(|| {
+            let given = input.as_ref().map(|input| format!(" on {:?}", input.size())).unwrap_or_default();
+            format!("its `{}` fails{given}", method.to_string_lossy())
+        })
     }
 
     fn as_logits(&self, method: &str, logits: Option<Tensor>) -> Result<Tensor> {
@@ -160,14 +166,21 @@ impl Module {
         );
         ensure!(state.iter().any(|(_, tensor)| tensor.requires_grad()), "it has no parameter to train");
         ensure!(state.iter().all(|(_, tensor)| tensor.kind() == Kind::Float), "its weights are not all float32");
+        ensure!(
+            !self.script.has_fixed_dropout()?,
+            "its dropout is the same in training and in testing, as in a trace; use torch.jit.script"
+        );
         if self.script.has(c"reset_parameters") {
             tch::no_grad(|| self.call(c"reset_parameters", None, &mut evaluation()))?;
         }
         let mut shapes = Vec::new();
-        for bag in [37, 301].map(|patches| noise(patches, dim)) {
+        for bag in TRIED_PATCHES.map(|patches| noise(patches, dim)) {
             let ((logits, scores), summary) =
                 (self.forward(&bag, &mut evaluation())?, self.summary(&bag, &mut evaluation())?);
             ensure!(logits.isfinite().all().int64_value(&[]) == 1, "its logits are not finite");
+            let are_shares =
+                logits.min().double_value(&[]) >= 0.0 && (logits.sum(None).double_value(&[]) - 1.0).abs() < 1e-6;
+            ensure!(!are_shares, "it returns probabilities; leave the last softmax out");
             ensure!(
                 scores.is_none_or(|scores| scores.min().double_value(&[]) >= 0.0),
                 "its patch weights are negative; give them after the softmax"
@@ -194,6 +207,18 @@ impl Module {
         replaced.map_or(Ok(()), |((name, _), _)| {
             anyhow::bail!("it replaces `{name}`, which could then not be saved; change it in place")
         })
+    }
+
+    /// Whether what a run saves is all that training has changed.
+    fn is_restored_in(&self, fresh: &Self, dim: i64) -> Result<()> {
+        let (_no_grad, bag) = (tch::no_grad_guard(), noise(TRIED_PATCHES[0], dim));
+        fresh.script.state().into_iter().zip(self.script.state()).for_each(|((_, mut to), (_, from))| to.copy_(&from));
+        let (restored, own) = (fresh.forward(&bag, &mut evaluation())?.0, self.forward(&bag, &mut evaluation())?.0);
+        ensure!(
+            restored.allclose(&own, 1e-5, 0.0, false),
+            "it has state that could not be saved, such as a count of steps; keep that in a float buffer"
+        );
+        Ok(())
     }
 }
 

@@ -1,7 +1,9 @@
 // TorchScript modules with their buffers, which tch does not list. script.rs beside this file says what each is for.
 
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/csrc/jit/runtime/graph_iterator.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
@@ -37,6 +39,19 @@ const char* milbench_script_load(const char* bytes, size_t count, int gpu, Modul
 void milbench_script_drop(Module* module) { delete module; }
 
 bool milbench_script_has(const Module* module, const char* method) { return module->find_method(method).has_value(); }
+
+const char* milbench_script_has_fixed_dropout(const Module* module, bool* found) {
+  return guarded([&] {
+    auto graph = module->get_method("forward").graph()->copy();
+    torch::jit::Inline(*graph);
+    torch::jit::DepthFirstGraphNodeIterator nodes(graph);
+    while (auto* node = nodes.next()) {
+      if (node->kind() != c10::aten::dropout && node->kind() != c10::aten::dropout_) continue;
+      auto rate = torch::jit::toIValue(node->input(1));
+      *found |= rate && rate->toDouble() > 0 && torch::jit::toIValue(node->input(2));
+    }
+  });
+}
 
 void milbench_script_state(const Module* module, void* list) {
   std::unordered_set<const void*> listed;

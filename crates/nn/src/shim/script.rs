@@ -15,6 +15,7 @@ unsafe extern "C" {
     fn milbench_script_load(bytes: *const u8, count: usize, gpu: c_int, module: &mut *mut c_void) -> Thrown;
     fn milbench_script_drop(module: *mut c_void);
     fn milbench_script_has(module: *const c_void, method: *const c_char) -> bool;
+    fn milbench_script_has_fixed_dropout(module: *const c_void, found: &mut bool) -> Thrown;
     fn milbench_script_state(module: *const c_void, list: *mut c_void);
     fn milbench_script_call(
         module: *mut c_void,
@@ -50,6 +51,13 @@ impl Script {
     pub fn has(&self, method: &CStr) -> bool {
         // SAFETY: the module is live.
         unsafe { milbench_script_has(self.0, method.as_ptr()) }
+    }
+
+    /// Whether `forward` has a dropout that does not follow the module's mode, as in a trace.
+    pub fn has_fixed_dropout(&self) -> Result<bool> {
+        let mut found = false;
+        // SAFETY: the module is live.
+        caught(unsafe { milbench_script_has_fixed_dropout(self.0, &mut found) }).map(|()| found)
     }
 
     /// Its floating-point parameters and buffers, each once. They are the module's own tensors.

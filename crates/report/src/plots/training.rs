@@ -44,7 +44,8 @@ fn points(row: &RowResults, series: usize) -> Vec<(f64, Spread)> {
     let (_, first, values) = SERIES[series];
     let runs: Vec<Vec<f64>> = row.finished().map(|(.., run)| values(run)).collect();
     let at = |index: usize| Spread::of(&runs.iter().filter_map(|run| run.get(index).copied()).collect::<Vec<_>>());
-    (0..runs.iter().map(Vec::len).max().unwrap_or(0)).map(|index| ((first + index) as f64, at(index))).collect()
+    // A mean over the runs that are still going would jump whenever one stops.
+    (0..runs.iter().map(Vec::len).min().unwrap_or(0)).map(|index| ((first + index) as f64, at(index))).collect()
 }
 
 /// Rows that differ only in their inference have one training. That on whole bags has its attention too.
