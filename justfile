@@ -172,7 +172,7 @@ test-shared *args: openslide
 test-programs *args: openslide
     cargo test --release --locked --workspace --all-features --test documents --test slurm "$@"
 
-# Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about 80 minutes on two cores.
+# Time milbench beside PyTorch: [PART]... [FLAGS]. All parts take about two hours on two cores.
 [group("speed"), no-cd]
 bench *args: build
     @MILBENCH={{ milbench }} {{ yardstick }} {{ quote(justfile_directory() / "benches/suite.py") }} "$@"

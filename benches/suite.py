@@ -1,6 +1,6 @@
 """Times milbench beside the PyTorch yardstick, back to back, and prints the tables of docs/performance.md.
 
-All bags are synthetic, unless --small names a real cohort. On two cores all the parts take about 80 minutes.
+All bags are synthetic, unless --small names a real cohort. On two cores all the parts take about two hours.
 """
 
 import argparse
