@@ -12,6 +12,7 @@ import h5py
 import openslide
 import timm
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import Compose, Normalize, ToTensor
 
@@ -26,7 +27,10 @@ class Tiles(Dataset):
         return len(self.corners)
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        return self.prepare(self.slide.read_region(self.corners[index], self.level, (self.side,) * 2).convert("RGB"))
+        tile = self.slide.read_region(self.corners[index], self.level, (self.side,) * 2)
+        if tile.getpixel((self.side - 1,) * 2)[3] == 0:  # past the slide's edge, which milbench pads with white
+            tile = Image.alpha_composite(Image.new("RGBA", tile.size, "white"), tile)
+        return self.prepare(tile.convert("RGB"))
 
 
 slide, features, encoder, device = sys.argv[1:]

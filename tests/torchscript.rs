@@ -19,8 +19,9 @@ fn project(methods: &str) -> Project {
 }
 
 const METHODS: &str = "
-  {name: mixed, model: torchscript, options: {file: abmil.pt}, augment: {subsample: 0.5, slot_mixup: true}, inference: {mc: 2}},
-  {name: normed, model: torchscript, options: {file: normed.pt}}";
+  {name: mixed, model: torchscript, options: {file: abmil.pt}, augment: {subsample: 0.5, slot_mixup: true}},
+  {name: normed, model: torchscript, options: {file: normed.pt}},
+  {name: sampled, model: torchscript, options: {file: abmil.pt}, augment: {subsample: 0.5, slot_mixup: true}, inference: {mc: 2}}";
 
 #[test]
 fn a_module_trains_repeatably_is_known_by_its_contents_and_leaves_with_its_export() {
