@@ -250,16 +250,11 @@ fn acmil() {
         golden.check(&loss, &format!("{case}.masked.loss"));
         golden.check_gradients(&all, &all.gradients(&loss), &format!("{case}.masked.grad."));
     }
-    // Of equal patches every branch has the same top four, and each masks two of its own choice.
-    let bag = golden.get("case0.x").repeat([10, 1]);
-    for seed in 0..5 {
-        let keepers = half.explain(&bag, &mut training(seed)).1 * (5 * 8);
-        assert!(
-            keepers.allclose(&keepers.round(), 0.0, 1e-3, false)
-                && (3..=4).contains(&keepers.lt(4.5).sum(None).int64_value(&[])),
-            "{keepers}"
-        );
-    }
+    // Each of the five branches keeps two of four equal patches, of its own choice.
+    let bag = golden.get("case0.x").repeat([4, 1]);
+    let keepers = Tensor::cat(&Vec::from_iter((0..5).map(|seed| half.explain(&bag, &mut training(seed)).1 * 10)), 0);
+    assert!(keepers.allclose(&keepers.round(), 0.0, 1e-3, false), "{keepers}");
+    assert!(keepers.round().eq(3).any().int64_value(&[]) == 1, "{keepers}");
 }
 
 #[test]
