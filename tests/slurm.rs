@@ -102,7 +102,7 @@ fn job(log: &str) -> &str {
 
 const SPEC: &str = "dataset: {name: lung, features: feats, labels: labels.csv, split: {folds: 2}}
 methods:
-  - {name: \"it's $(slow)\", model: ilra, train: {epochs: 60}}
+  - {name: \"it's $(slow)\", model: ilra, train: {epochs: 120}}
   - {model: abmil, train: {epochs: 3}, augment: {rankmix: true}, grid: {augment.rankmix.alpha: [0.5, 1]}, select: validation}";
 
 #[test]
