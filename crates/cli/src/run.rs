@@ -103,9 +103,7 @@ fn train_shard(
     submission: Option<Submission>,
 ) -> Result<bool> {
     let own: HashSet<String> = match &submission {
-        Some(submission) => {
-            submission.tasks.get(shard.number - 1).into_iter().flatten().map(|own| own.run.clone()).collect()
-        }
+        Some(submission) => submission.runs_of(shard).collect(),
         None => {
             let units =
                 packing::units(plans.iter().flat_map(|plan| &plan.runs).map(|run| (run, 0.0))).into_iter().enumerate();

@@ -219,7 +219,7 @@ impl<'a> Trainer<'a> {
         Labelled { bag, example, target: self.criterion.target(example.label) }.blended(&self.run.settings, pass)
     }
 
-    /// One step for each batch of `order`. Gives the summed loss, which is all that is read back from the device.
+    /// One step for each batch of `order`. Gives the summed loss, which is read back from the device once.
     pub(crate) fn steps(
         &self,
         augmentation: &dyn Augmentation,

@@ -166,7 +166,7 @@ impl<'a> Conveyor<'a> {
             ("encoder", text(&self.encoder.name)),
             ("encoder_checksum", text(&self.encoder.checksum)),
             (RECIPE, text(&self.args.recipe(self.encoder, self.args.mpp.filter(|_| slide.mpp().is_none())))),
-            (SOURCE, text(&job.source)),
+            (SOURCE, text(&job.source())),
         ];
         let mut of_coords = vec![
             ("name", text(&job.name)),

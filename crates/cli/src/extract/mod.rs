@@ -43,15 +43,16 @@ pub struct Job {
     slide: PathBuf,
     name: String,
     bytes: u64,
-    source: String,
     features: PathBuf,
 }
 
-/// Tells two slides of one name apart, wherever they are moved to.
-fn source(slide: &Path, bytes: u64) -> String {
-    let mut start = Vec::new();
-    let _ = fs::File::open(slide).and_then(|file| file.take(1 << 16).read_to_end(&mut start));
-    format!("{bytes} bytes, starting {}", &checksum::of(&[&start])[..12])
+impl Job {
+    /// Tells two slides of one name apart, wherever they are moved to.
+    fn source(&self) -> String {
+        let mut start = Vec::new();
+        let _ = fs::File::open(&self.slide).and_then(|file| file.take(1 << 16).read_to_end(&mut start));
+        format!("{} bytes, starting {}", self.bytes, &checksum::of(&[&start])[..12])
+    }
 }
 
 impl ExtractArgs {
@@ -178,7 +179,7 @@ fn jobs(args: &ExtractArgs) -> problem::Result<Vec<Job>> {
                 None => {
                     let (bytes, features) =
                         (fs::metadata(&slide).map_or(0, |about| about.len()), args.output.join(format!("{name}.h5")));
-                    jobs.push(Job { source: source(&slide, bytes), slide, name, bytes, features });
+                    jobs.push(Job { slide, name, bytes, features });
                 }
             }
         }
@@ -197,7 +198,7 @@ fn unfinished(jobs: Vec<Job>, args: &ExtractArgs, encoder: &encoder::Chosen) -> 
         match found {
             None => left.push(job),
             Some([Ok(Some(recipe)), Ok(source)]) if recipe == plain_recipe || recipe.starts_with(&assuming) => {
-                namesakes.extend((job.bytes > 0 && source != Some(job.source)).then(|| format!("{}.h5", job.name)));
+                namesakes.extend((job.bytes > 0 && source != Some(job.source())).then(|| format!("{}.h5", job.name)));
             }
             Some([Ok(recipe), _]) => {
                 others.push(format!("{}.h5 ({})", job.name, recipe.as_deref().unwrap_or("by another program")))

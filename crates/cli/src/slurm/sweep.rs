@@ -71,6 +71,10 @@ impl Submission {
         queue.iter().find(|queued| Some(&queued.job) == self.array.as_ref() && queued.task == Some(task))
     }
 
+    pub fn runs_of(&self, shard: Shard) -> impl Iterator<Item = String> {
+        self.tasks.get(shard.number - 1).into_iter().flatten().map(|own| own.run.clone())
+    }
+
     fn failures_file(&self, task: usize) -> PathBuf {
         self.folder.join(format!("failures-{task}.json"))
     }
@@ -89,8 +93,7 @@ impl Submission {
 
     /// A task that cannot start fails all its runs.
     pub fn note_refusal(&self, shard: Shard, reason: &str) -> Result<()> {
-        let runs = self.tasks.get(shard.number - 1).into_iter().flatten();
-        self.note_failures(shard, &runs.map(|own| (own.run.clone(), reason.to_owned())).collect())
+        self.note_failures(shard, &self.runs_of(shard).map(|run| (run, reason.to_owned())).collect())
     }
 
     /// Runs are named by their inputs, so changed inputs would leave a task nothing to do.
